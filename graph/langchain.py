@@ -1,0 +1,224 @@
+"""The bridge to LangChain: callbacks, tracing, token counts and the `messages` stream.
+
+The engine imports it only for a run that LangChain can take part in.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator
+from types import TracebackType
+from typing import Any, Self, cast
+
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManager, CallbackManagerForChainRun
+from langchain_core.globals import get_debug
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import get_callback_manager_for_config, var_child_runnable_config
+
+from .messages import new_message_id
+from .schema import annotations_of
+from .types import TAG_NOSTREAM, Command, Config, Overwrite
+
+OnMessage = Callable[[tuple[BaseMessage, dict[str, Any]]], None]
+
+_TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
+
+
+def inherited(config: Config) -> Config:
+    """`config`, with the callbacks, tags and metadata of the runnable that calls this graph, if any."""
+    ambient = cast(Config, var_child_runnable_config.get())
+    if not ambient:
+        return config
+    return {key: ambient[key] for key in ("callbacks", "tags", "metadata") if ambient.get(key)} | {
+        key: value for key, value in config.items() if value is not None
+    }
+
+
+class RunTrace:
+    """One run of a graph, as LangChain's callbacks see it."""
+
+    def __init__(
+        self,
+        config: Config,
+        name: str,
+        input: Any,
+        on_message: OnMessage | None = None,
+        subgraphs: bool = False,
+    ) -> None:
+        given = config.get("callbacks") or []
+        self.handlers: list[BaseCallbackHandler] = list(getattr(given, "inheritable_handlers", given))
+        self.run: CallbackManagerForChainRun | None = None
+        self.id = uuid.uuid4()
+        if _someone_may_listen(getattr(given, "handlers", given)):
+            manager = get_callback_manager_for_config(cast(Any, config))
+            if not all(isinstance(handler, Span | MessageTap) for handler in manager.handlers):
+                name = config.get("run_name") or name
+                self.run = manager.on_chain_start(None, input, name=name, run_id=config.get("run_id"))
+        if on_message is not None:
+            namespace = config.get("configurable", {}).get("checkpoint_ns") or ""
+            depth = None if subgraphs else namespace.count("|") + bool(namespace)
+            self.handlers.append(MessageTap(on_message, depth))
+        self.taps = [handler for handler in self.handlers if isinstance(handler, MessageTap)]
+
+    def task(self, name: str, config: Config, input: Any) -> Span:
+        return Span(self, name, config, input)
+
+    def end(self, output: Any) -> None:
+        if self.run is not None:
+            self.run.on_chain_end(output)
+
+    def fail(self, error: BaseException) -> None:
+        if self.run is not None:
+            self.run.on_chain_error(error)
+
+
+def _someone_may_listen(handlers: list[BaseCallbackHandler]) -> bool:
+    """Asking LangChain itself would import its tracers, which takes longer than most runs."""
+    return (
+        not all(isinstance(handler, Span | MessageTap) for handler in handlers)
+        or "langchain_core.tracers.context" in sys.modules
+        or get_debug()
+        or any(switch in os.environ for switch in _TRACING_SWITCHES)
+    )
+
+
+class Span(BaseCallbackHandler):
+    """Surrounds one call of a node. Models called inside find the callbacks, and their tokens are counted."""
+
+    run_inline = True
+    output: Any = None
+    _run: CallbackManagerForChainRun | None = None
+
+    def __init__(self, trace: RunTrace, name: str, config: Config, input: Any) -> None:
+        self._trace, self._name, self._config, self._input = trace, name, config, input
+        self._usage: list[tuple[int, int]] = []
+
+    @property
+    def tokens(self) -> dict[str, int] | None:
+        if not self._usage:
+            return None
+        return dict(zip(("input", "output"), map(sum, zip(*self._usage, strict=True)), strict=True))
+
+    def __enter__(self) -> Self:
+        trace = self._trace
+        if trace.run is None:
+            handlers = [*trace.handlers, self]
+            manager = CallbackManager(handlers, handlers.copy(), trace.id)
+        else:
+            manager = self._start(trace.run)
+        for tap in trace.taps:
+            tap.skip(self._input)
+        self._config["callbacks"] = manager
+        self._token = var_child_runnable_config.set(cast(Any, self._config))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        var_child_runnable_config.reset(self._token)
+        if error is None:
+            for tap in self._trace.taps:
+                tap.offer(self.output, self._config.get("metadata", {}))
+        # The config refers to this span: without the cycle, the node's input is freed at once.
+        self._input = self._config = self._token = cast(Any, None)
+        if self._run is not None and error is None:
+            self._run.on_chain_end(self.output)
+        elif self._run is not None and error is not None:
+            self._run.on_chain_error(error)
+
+    def _start(self, parent: CallbackManagerForChainRun) -> CallbackManager:
+        metadata = self._config.get("metadata", {})
+        manager = parent.get_child(f"graph:step:{metadata.get('langgraph_step')}")
+        manager.add_metadata(metadata)
+        self._run = manager.on_chain_start(None, self._input, name=self._name)
+        inner = self._run.get_child()
+        for handler in (*self._trace.taps, self):
+            inner.add_handler(handler)
+        return inner
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        if usage := getattr(_reply(response), "usage_metadata", None):
+            self._usage.append((usage["input_tokens"], usage["output_tokens"]))
+
+
+class MessageTap(BaseCallbackHandler):
+    """Feeds the `messages` stream: tokens as models produce them, and other messages as nodes return them."""
+
+    run_inline = True
+
+    def __init__(self, emit: OnMessage, depth: int | None) -> None:
+        self._emit = emit
+        self._depth = depth
+        self._calls: dict[uuid.UUID, dict[str, Any]] = {}
+        self._seen: set[str | None] = set()
+
+    def skip(self, state: Any) -> None:
+        """Messages that a node was given are not news when it returns them."""
+        self._seen.update(message.id for message in _messages_within(state))
+
+    def offer(self, output: Any, metadata: dict[str, Any]) -> None:
+        if self._in_reach(metadata):
+            for message in _messages_within(output):
+                if message.id is None or message.id not in self._seen:
+                    self._send(message, metadata)
+
+    def on_chat_model_start(
+        self,
+        serialized: dict[str, Any],
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: uuid.UUID,
+        tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if metadata and self._in_reach(metadata) and TAG_NOSTREAM not in (tags or ()):
+            own_tags = [tag for tag in tags or () if not tag.startswith("seq:step:")]
+            self._calls[run_id] = {**metadata, "tags": own_tags} if own_tags else metadata
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if run_id in self._calls and hasattr(chunk, "message"):
+            self._send(chunk.message, self._calls[run_id])
+
+    def on_llm_end(self, response: LLMResult, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        if (metadata := self._calls.pop(run_id, None)) is not None:
+            self.offer(_reply(response), metadata)
+
+    def on_llm_error(self, error: BaseException, *, run_id: uuid.UUID, **kwargs: Any) -> None:
+        self._calls.pop(run_id, None)
+
+    # A model streams, even under `invoke`, when one of its handlers has these two methods.
+    def tap_output_iter(self, run_id: uuid.UUID, output: Iterator[Any]) -> Iterator[Any]:
+        return output
+
+    def tap_output_aiter(self, run_id: uuid.UUID, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        return output
+
+    def _in_reach(self, metadata: dict[str, Any]) -> bool:
+        return self._depth is None or metadata.get("langgraph_checkpoint_ns", "").count("|") <= self._depth
+
+    def _send(self, message: BaseMessage, metadata: dict[str, Any]) -> None:
+        if message.id is None:
+            message.id = new_message_id()
+        self._seen.add(message.id)
+        self._emit((message, metadata))
+
+
+def _reply(response: LLMResult) -> BaseMessage | None:
+    return getattr(response.generations[0][0], "message", None) if any(response.generations[:1]) else None
+
+
+def _messages_within(value: Any, depth: int = 4) -> Iterator[BaseMessage]:
+    """The messages in a state or an update: as a value, or in a list that is one."""
+    if isinstance(value, BaseMessage):
+        yield value
+    elif isinstance(value, Command | Overwrite):
+        yield from _messages_within(value.update if isinstance(value, Command) else value.value, depth)
+    elif depth and isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _messages_within(item, depth - 1)
+    elif depth > 2 and (keys := annotations_of(type(value))):
+        yield from _messages_within([getattr(value, key, None) for key in keys], depth)

@@ -1,0 +1,110 @@
+"""The reducer for lists of LangChain messages. LangChain is imported when it is first called."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import uuid
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Final, Literal
+
+from elsewhen.eventstore import require_extra
+
+from .types import Overwrite
+
+REMOVE_ALL_MESSAGES: Final = "__remove_all__"
+"""As the id of a `RemoveMessage`: drop everything before it."""
+
+_id_of = operator.attrgetter("id")
+
+
+def add_messages(
+    left: Any = None, right: Any = None, *, format: Literal["langchain-openai"] | None = None
+) -> Any:
+    """Merge two lists of messages: a known id replaces, a `RemoveMessage` deletes, the rest is appended.
+
+    Strings, (role, text) pairs and dicts become messages, and a message without an id is given one.
+    Called with `format` alone, it returns a reducer that keeps contents in OpenAI's form.
+    """
+    if format not in (None, "langchain-openai"):
+        raise ValueError(f"Unrecognized format={format!r}. Expected 'langchain-openai' or None.")
+    if left is None and right is None:
+        return functools.partial(add_messages, format=format)
+    if left is None or right is None:
+        raise ValueError("add_messages needs both the old messages and the new ones, and got None for one")
+    merged = _merge(*_with_ids(left), _as_messages(right))
+    if format is None:
+        return merged
+    return _as_messages(_langchain().convert_to_openai_messages(merged, include_id=True))
+
+
+def preparer(reducer: object) -> Callable[[Any], Any] | None:
+    """What to do to a write before it is recorded, so that its event and the state show the same ids."""
+    function = reducer.func if isinstance(reducer, functools.partial) else reducer
+    return _prepare if getattr(function, "__name__", None) == "add_messages" else None
+
+
+def new_message_id() -> str:
+    return f"lc_{uuid.uuid4()}"
+
+
+@functools.cache
+def _langchain() -> ModuleType:
+    require_extra("langchain", "langchain_core")
+    from langchain_core import messages
+
+    return messages
+
+
+def _prepare(value: Any) -> Any:
+    if isinstance(value, Overwrite):
+        return Overwrite(_prepare(value.value))
+    if value is None or (isinstance(value, dict) and "__overwrite__" in value):
+        return value
+    return _as_messages(value) if isinstance(value, list) else _as_message(value)
+
+
+def _as_message(item: Any) -> Any:
+    messages = _langchain()
+    if not isinstance(item, messages.BaseMessage):
+        [item] = messages.convert_to_messages([item])
+    if item.id is None:
+        item.id = new_message_id()
+    return messages.message_chunk_to_message(item)
+
+
+def _as_messages(value: Any) -> list[Any]:
+    return [_as_message(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _with_ids(value: Any) -> tuple[list[Any], set[str]]:
+    """The old messages and their ids. They nearly always are messages already, so that is tried first."""
+    try:
+        if isinstance(value, list) and None not in (ids := set(map(_id_of, value))):
+            return value, ids
+    except AttributeError:
+        pass
+    return _with_ids(_as_messages(value))
+
+
+def _merge(old: list[Any], known: set[str], new: list[Any]) -> list[Any]:
+    removal = _langchain().RemoveMessage
+    fresh = {message.id for message in new if not isinstance(message, removal)}
+    if len(fresh) == len(new) and known.isdisjoint(fresh):
+        return old + new
+    for index in reversed(range(len(new))):
+        if new[index].id == REMOVE_ALL_MESSAGES:
+            return new[index + 1 :]
+    merged = old.copy()
+    positions = {message.id: index for index, message in enumerate(old)}
+    for message in new:
+        if message.id in positions:
+            merged[positions[message.id]] = message
+        elif isinstance(message, removal):
+            raise ValueError(f"Attempting to delete a message with an ID that doesn't exist ({message.id!r})")
+        else:
+            positions[message.id] = len(merged)
+            merged.append(message)
+    removed = {message.id for message in merged if isinstance(message, removal)}
+    return [message for message in merged if message.id not in removed]
