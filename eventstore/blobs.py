@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, final
 
 import attrs
 
@@ -20,8 +20,11 @@ class Place:
     address: int = 0
     chain_cost: int = 0
     """What reading the deltas between the last full copy and this object costs."""
+    writer: object = None
+    """Who queued the object, until it is durable. Nobody else may refer to it before then."""
 
 
+@final
 class Blob:
     """An immutable byte string that can be extended in time proportional to what is added.
 
@@ -57,6 +60,12 @@ class Blob:
     def data(self) -> bytes:
         buffer = self._loaded()
         return buffer if isinstance(buffer, bytes) else bytes(buffer[: self._size])
+
+    def twin(self) -> Blob:
+        """The same bytes, stored nowhere."""
+        twin = Blob(self._loaded())
+        twin._size = self._size
+        return twin
 
     def extended(self, tail: bytes) -> Blob:
         """This blob's bytes followed by `tail`."""

@@ -24,6 +24,10 @@ class NotAStore(StoreError):
     """The location holds no store, or one in a format that this release does not know."""
 
 
+class WrongKey(StoreError):
+    """The store's key is missing or wrong, or one was given for a store that has none."""
+
+
 class StoreClosed(StoreError):
     hint = "Open it again with Store.open()."
 
@@ -34,6 +38,12 @@ class StorageFailure(StoreError):
 
 class Damaged(StoreError):
     hint = "Run `elsewhen verify` to learn what else is affected, and go back to a backup."
+
+
+class Gone(Damaged):
+    """Something that a stored object names is not there."""
+
+    hint = "It was pruned, erased or lost; `elsewhen verify` tells which."
 
 
 class NotFound(StoreError, LookupError):

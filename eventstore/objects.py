@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 import attrs
 
@@ -50,6 +50,7 @@ class Event:
     """The hash of the event that this one reuses or supersedes."""
 
 
+@final
 @attrs.frozen(slots=False, eq=False)
 class Commit:
     """What a commit says about itself. The store adds its parents, tree and events."""

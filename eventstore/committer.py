@@ -1,0 +1,159 @@
+"""Group commit: whoever finds the disk free writes for everyone who is waiting."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from .backends import T
+from .errors import ConflictError, Erased, NotFound, Refused, StorageFailure, StoreError
+from .forks import guard
+from .ledger import Ledger
+
+Change = Callable[[Ledger], T]
+
+_REFUSALS = (ConflictError, Erased, NotFound, Refused)
+_LINGER = 0.005  # Seconds that the background thread lets steps gather.
+_IDLE = 1.0
+
+
+@attrs.define(eq=False)
+class _Job:
+    change: Change[Any]
+    turn: threading.Lock
+    """Held until the job is done, or it is its owner's turn to write."""
+    result: Any = None
+    error: BaseException | None = None
+    done: bool = False
+
+
+class Committer:
+    """Runs changes to one chain, several to a transaction.
+
+    A change may refuse, by raising one of `_REFUSALS`, only before it has appended anything.
+    """
+
+    def __init__(self, transact: Callable[[Change[None]], None]) -> None:
+        self._transact = transact
+        self.after_fork(in_child=True)
+        guard(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:  # The parent writes what was waiting.
+            self._lock = threading.Lock()
+            self._waiting: list[_Job] = []
+            self._busy = False
+
+    def run(self, change: Change[T]) -> T:
+        job = _Job(change, threading.Lock())
+        job.turn.acquire()
+        with self._lock:
+            self._waiting.append(job)
+            follow, self._busy = self._busy, True
+        try:
+            if follow:
+                job.turn.acquire()
+        except BaseException:  # Ctrl-C. The turn may still come to this job, and must be passed on.
+            threading.Thread(target=self._take_turn, args=(job,), daemon=True).start()
+            raise
+        if not job.done:
+            self._lead()
+        if job.error is not None:
+            raise job.error
+        result: T = job.result
+        return result
+
+    def _take_turn(self, job: _Job) -> None:
+        job.turn.acquire()
+        if not job.done:
+            self._lead()
+
+    def _lead(self) -> None:
+        with self._lock:
+            jobs, self._waiting = self._waiting, []
+        try:
+            self._write(jobs)
+        except BaseException:
+            for job in jobs:
+                job.error = StorageFailure(
+                    "the write was interrupted", "Read the thread to see how far it got."
+                )
+            raise
+        finally:
+            for job in jobs:
+                job.done = True
+            for job in jobs[1:]:
+                job.turn.release()
+            with self._lock:
+                self._busy = bool(self._waiting)
+                if self._busy:
+                    self._waiting[0].turn.release()
+
+    def _write(self, jobs: list[_Job]) -> None:
+        def change_all(ledger: Ledger) -> None:
+            for job in jobs:
+                try:
+                    job.result, job.error = job.change(ledger), None
+                except _REFUSALS as refusal:
+                    job.error = refusal
+
+        try:
+            self._transact(change_all)
+        except Exception as error:
+            if len(jobs) == 1 or isinstance(error, StorageFailure):
+                for job in jobs:
+                    job.error = error
+            else:  # One job's fault must not fail the others.
+                for job in jobs:
+                    self._write([job])
+
+
+class Background:
+    """Calls `flush` functions soon, on a thread that lives only while there is work."""
+
+    def __init__(self) -> None:
+        self.after_fork(in_child=True)
+        guard(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self._changed = threading.Condition()
+            self._due: list[Callable[[], None]] = []
+            self._draining = threading.Lock()
+            self._running = False
+
+    def add(self, flush: Callable[[], None]) -> None:
+        with self._changed:
+            self._due.append(flush)
+            self._changed.notify()
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._serve, name="elsewhen-writer", daemon=True).start()
+
+    def drain(self) -> None:
+        with self._draining:
+            with self._changed:
+                due, self._due = self._due, []
+            for flush in due:
+                with suppress(StoreError):  # Its writer keeps the failure, and raises it to its owner.
+                    flush()
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                if not self._changed.wait_for(lambda: self._due, _IDLE):
+                    self._running = False
+                    return
+            time.sleep(_LINGER)
+            self.drain()

@@ -1,0 +1,82 @@
+"""Starting a new thread from another's history."""
+
+from __future__ import annotations
+
+from .checkpoints import Checkpoint, Recorded
+from .errors import Refused
+from .index import ThreadIndex
+from .ledger import Ledger
+from .threads import Thread, contents
+from .transcription import Transcriber
+
+
+def copy_thread(
+    source: Thread, name: str, tip: Checkpoint | None = None, *, actor: str | None = None
+) -> Thread:
+    """Start thread `name` as a copy of `source`: of all its branches, or of what led to `tip`.
+
+    Checkpoint ids stay, hashes change, and each commit's `origin` is the hash that it had.
+    """
+    existing = source.store.find(name)
+    if existing is not None and next(existing.history(None), None) is not None:
+        raise Refused(f"there already is a thread {name!r}", "Choose another name for the copy.")
+    lineage = None if tip is None else _Lineage(source, tip)
+    refs, summary = source.refs(), source.summary()
+    target = source.store.thread(name, create=True)
+    writer = target.writer(exclusive=False)
+    transcriber = Transcriber(source.pack, writer)
+    for _, record in source.pack.records(stop=summary.length + 1):
+        checkpoint, events = contents(source.pack, record)
+        if checkpoint is None:
+            transcriber.events([found for found in events if lineage is None or lineage.has_event(found)])
+        elif lineage is None or lineage.admit(checkpoint):
+            transcriber.commit(checkpoint)
+    writer.flush()
+    if tip is not None or summary.head_id is None:
+        return target
+    tips = {(ref.name, ref.kind): target.get(transcriber.renamed(ref.hash)) for ref in refs}
+    head = target.get(transcriber.renamed(summary.head_id.hex()))
+
+    def name_as_in_source(ledger: Ledger, index: ThreadIndex) -> None:
+        for ref in list(index.refs()):
+            if (ref.name, ref.kind) not in tips:
+                ledger.point(index, "ref", {"name": ref.name, "kind": ref.kind, "actor": actor}, None)
+        for (name, kind), checkpoint in tips.items():
+            if (found := index.ref(name)) is None or found.id != checkpoint.id:
+                ledger.point(index, "ref", {"name": name, "kind": kind, "actor": actor}, checkpoint)
+        if (index.summary.branch, index.summary.head_id) != (summary.branch, head.id):
+            ledger.point(index, "head", {"branch": summary.branch, "actor": actor}, head)
+
+    target.change(name_as_in_source)
+    return target
+
+
+class _Lineage:
+    """The steps that led to a commit, with their subgraphs' steps, and its own step if that is unfinished."""
+
+    def __init__(self, thread: Thread, tip: Checkpoint) -> None:
+        if tip.commit.namespace:
+            raise Refused("a copy cannot start inside a subgraph", "Name a commit of the main graph.")
+        self._commits: set[bytes] = set()
+        self._events: set[bytes] = set()
+        self._steps: set[str] = set()
+        ancestor: Checkpoint | None = tip
+        while ancestor is not None:
+            self._commits.add(ancestor.id)
+            self._events.update(ancestor.event_ids)
+            self._steps.add(ancestor.commit.checkpoint_id)
+            ancestor = ancestor.parent(ahead=32)
+        self._open = {tip.commit.checkpoint_id}
+        if thread.activity(tip.commit.checkpoint_id).children:  # Its results belong to a future left behind.
+            self._steps -= self._open
+            self._open = set()
+
+    def admit(self, checkpoint: Checkpoint) -> bool:
+        commit = checkpoint.commit
+        if commit.namespace and commit.enclosing.get("") in self._steps:
+            self._open.add(commit.checkpoint_id)
+            return True
+        return checkpoint.id in self._commits
+
+    def has_event(self, recorded: Recorded) -> bool:
+        return recorded.id in self._events or recorded.event.checkpoint_id in self._open

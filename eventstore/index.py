@@ -1,0 +1,258 @@
+"""The rows that make lookups fast. All of them follow from the journal, by `ThreadIndex.apply`.
+
+    n + hash of name              the thread's summary, with its key and HEAD
+    r + hash of run id + number   the thread has commits of that run
+    x + number                    the thread was erased
+    t + number + ...
+        c + checkpoint id + position + role   that record holds the checkpoint, a child or events of it
+        e + hash of name                      a branch or tag
+        h + commit hash + position
+        k + hash of name                      a note
+        r + hash of run id                    leads back to the run's row, for erasing
+        s + hash of namespace + position      a subgraph's commit
+
+No user text is part of a key, because LMDB keeps deleted keys even through compaction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import attrs
+from blake3 import blake3
+
+from .backends import Transaction, View, rows
+from .checkpoints import Checkpoint, Recorded
+from .errors import Damaged
+from .framing import frame, unframe
+from .journal import Entry
+from .packs import Pack
+
+ITSELF, CHILD, EVENTS = b"\0", b"\1", b"\2"
+HASH_PREFIX = 8
+
+
+class Ref(NamedTuple):
+    name: str
+    kind: Literal["branch", "tag"]
+    id: bytes
+    address: int
+
+    @property
+    def hash(self) -> str:
+        return self.id.hex()
+
+
+@attrs.define
+class Summary:
+    """A thread, as of one moment."""
+
+    number: bytes
+    name: str
+    key: bytes = attrs.field(repr=False)
+    created: int = 0
+    updated: int = 0
+    """When a commit or event was last added, or HEAD moved."""
+    length: int = 0
+    """The position of its last record."""
+    sequence: int = 0
+    """Where its last entry is in the journal."""
+    size: int = 0
+    """The bytes of its records."""
+    engine: str | None = None
+    branch: str | None = "main"
+    """HEAD's branch; None after checking out a commit that is not a tip."""
+    head_id: bytes | None = None
+    head_address: int = 0
+    forks: int = 0
+    """The greatest N of any branch `fork-N` so far."""
+    prunes: int = 0
+    run_id: str | None = None
+    """The last one indexed since a prune, so that a run's rows are written once."""
+
+    def row(self, key: bytes) -> bytes:
+        return frame(key, attrs.astuple(self, recurse=False))
+
+
+@attrs.frozen
+class Names:
+    """Turns store-wide names into keys, and spreads threads over the journal's chains."""
+
+    salt: bytes = attrs.field(repr=False)
+    chains: int
+
+    def _digest(self, text: str) -> bytes:
+        return blake3(text.encode(errors="surrogatepass"), key=self.salt).digest(16)
+
+    def thread(self, name: str) -> bytes:
+        return b"n" + self._digest(name)
+
+    def run(self, run_id: str) -> bytes:
+        return b"r" + self._digest(run_id)
+
+    def chain(self, thread_key: bytes) -> int:
+        return int.from_bytes(thread_key[-2:]) % self.chains
+
+
+def read_summary(key: bytes, row: bytes) -> Summary:
+    try:
+        return Summary(*unframe(key, row))
+    except TypeError as error:
+        raise Damaged("a thread's row in the index is malformed") from error
+
+
+def tombstone_key(number: bytes) -> bytes:
+    return b"x" + number
+
+
+def thread_prefix(pack: Pack) -> bytes:
+    return b"t" + pack.number
+
+
+def named_key(pack: Pack, kind: bytes, name: str) -> bytes:
+    return b"t" + pack.number + kind + pack.hash(b"name\0", name.encode(errors="surrogatepass"))[:12]
+
+
+def run_keys(names: Names, pack: Pack, run_id: str) -> tuple[bytes, bytes]:
+    return names.run(run_id) + pack.number, thread_prefix(pack) + names.run(run_id)
+
+
+def checkpoint_prefix(pack: Pack, checkpoint_id: str) -> bytes:
+    """Time-ordered ids are kept in order, so that a run's rows fill one page after another."""
+    if len(checkpoint_id) == 36 and checkpoint_id[14] == "6":
+        try:
+            return b"t" + pack.number + b"c" + bytes.fromhex(checkpoint_id.replace("-", ""))[:12]
+        except ValueError:
+            pass
+    return named_key(pack, b"c", checkpoint_id)
+
+
+def marks(
+    pack: Pack, position: int, checkpoint: Checkpoint | None, events: Sequence[Recorded]
+) -> list[bytes]:
+    """The keys of the empty rows that lead to a record."""
+    at = position.to_bytes(5)
+    keys, covered = [], set()
+    if checkpoint is not None:
+        commit = checkpoint.commit
+        keys.append(checkpoint_prefix(pack, commit.checkpoint_id) + at + ITSELF)
+        keys.append(b"t" + pack.number + b"h" + checkpoint.id[:HASH_PREFIX] + at)
+        if checkpoint.parent_id is not None:
+            covered.add(checkpoint.parent_id)
+            keys.append(checkpoint_prefix(pack, checkpoint.parent_id) + at + CHILD)
+        if commit.namespace:
+            keys.append(named_key(pack, b"s", commit.namespace) + at)
+    for recorded in events:
+        if (checkpoint_id := recorded.event.checkpoint_id) not in covered:
+            covered.add(checkpoint_id)
+            keys.append(checkpoint_prefix(pack, checkpoint_id) + at + EVENTS)
+    return keys
+
+
+def marked(view: View, prefix: bytes) -> list[tuple[int, bytes]]:
+    """The position and role of each record that concerns a checkpoint, in order."""
+    return [(int.from_bytes(key[-6:-1]), key[-1:]) for key, _ in rows(view, "index", prefix)]
+
+
+def read_ref(view: View, pack: Pack, name: str) -> Ref | None:
+    key = named_key(pack, b"e", name)
+    row = view.get("index", key)
+    return None if row is None else Ref(*unframe(key, row))
+
+
+def read_refs(view: View, pack: Pack) -> Iterator[Ref]:
+    return (Ref(*unframe(key, row)) for key, row in rows(view, "index", thread_prefix(pack) + b"e"))
+
+
+class ThreadIndex:
+    """One thread's rows during a transaction. Those that every entry changes are written once, by `save`."""
+
+    def __init__(self, txn: Transaction, names: Names, pack: Pack, key: bytes, summary: Summary) -> None:
+        self.txn, self.pack, self.key, self.summary = txn, pack, key, summary
+        self.names = names
+        self._moved: dict[str, Ref | None] = {}
+        self._runs: set[str] = set()
+
+    def ref(self, name: str) -> Ref | None:
+        summary = self.summary
+        if name in self._moved:
+            return self._moved[name]
+        if name == summary.branch:
+            return (
+                None
+                if summary.head_id is None
+                else Ref(name, "branch", summary.head_id, summary.head_address)
+            )
+        return read_ref(self.txn, self.pack, name)
+
+    def refs(self) -> Iterator[Ref]:
+        yield from (ref for ref in read_refs(self.txn, self.pack) if ref.name not in self._moved)
+        yield from (ref for ref in self._moved.values() if ref is not None)
+
+    def apply(
+        self,
+        entry: Entry,
+        position: int,
+        addresses: Sequence[int],
+        checkpoint: Checkpoint | None = None,
+        events: Sequence[Recorded] = (),
+    ) -> None:
+        """Follow one entry. `checkpoint` and `events` are those that its record holds, unless pruned."""
+        summary = self.summary
+        kind, time, objects, details = entry
+        summary.length = position
+        for key in marks(self.pack, position, checkpoint, events):
+            self.txn.put("index", key, b"")
+        if checkpoint is not None:
+            summary.engine = summary.engine or checkpoint.commit.engine
+            if (run_id := checkpoint.commit.run_id) and run_id != summary.run_id:
+                summary.run_id = run_id
+                self._runs.add(run_id)
+        summary.created = summary.created or time
+        if kind in ("open", "commit", "events", "head"):
+            summary.updated = time
+        if kind == "commit" and details:
+            self._move(details["branch"], Ref(details["branch"], "branch", objects[0], addresses[0]))
+        elif kind == "ref":
+            self._rename(details.get("was"), details["name"])
+            ref = Ref(details["name"], details["kind"], objects[0], addresses[0]) if objects else None
+            self._move(details["name"], ref)
+        elif kind == "head":
+            summary.branch = details["branch"]
+            summary.head_id, summary.head_address = (objects[0], addresses[0]) if objects else (None, 0)
+        elif kind == "note":
+            key = named_key(self.pack, b"k", details["name"])
+            if objects:
+                self.txn.put("index", key, frame(key, (details["name"], position, objects[0], addresses[0])))
+            else:
+                self.txn.delete("index", key)
+        elif kind == "prune":
+            summary.prunes, summary.run_id = summary.prunes + 1, None
+
+    def _rename(self, old: str | None, new: str) -> None:
+        if old is not None:
+            self._moved[old] = None
+            if self.summary.branch == old:
+                self.summary.branch = new
+
+    def _move(self, name: str, ref: Ref | None) -> None:
+        summary = self.summary
+        self._moved[name] = ref
+        if name == summary.branch:
+            summary.head_id, summary.head_address = (None, 0) if ref is None else (ref.id, ref.address)
+        if name.startswith("fork-") and name[5:].isdecimal() and len(name) < 15:
+            summary.forks = max(summary.forks, int(name[5:]))
+
+    def save(self) -> None:
+        for name, ref in self._moved.items():
+            key = named_key(self.pack, b"e", name)
+            if ref is None:
+                self.txn.delete("index", key)
+            else:
+                self.txn.put("index", key, frame(key, ref))
+        for run_id in self._runs:
+            key, back = run_keys(self.names, self.pack, run_id)
+            self.txn.put("index", key, frame(key, self.key))
+            self.txn.put("index", back, b"")
+        self.txn.put("index", self.key, self.summary.row(self.key))
