@@ -16,9 +16,8 @@ from .compiled import CompiledStateGraph
 from .errors import refuse_options
 from .runnable import introduce
 from .schema import Field, Schema
-from .types import END, START, All, ContextT, RetryPolicy
+from .types import END, START, All, ContextT, RetryPolicy, StateT
 
-StateT = TypeVar("StateT", default=Any)
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 

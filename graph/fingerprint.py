@@ -228,9 +228,8 @@ def _written_by(code: CodeType) -> Iterator[str]:
         assert step.positions is not None
         start = (step.positions.lineno, step.positions.col_offset)
         mutates = step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _MUTATORS
-        if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-            yield step.argval
-        elif step.opname == "STORE_DEREF" and step.argval in code.co_freevars:
+        rebinds_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        if rebinds_outer or step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
             yield step.argval
         elif (mutates or step.opname == "STORE_SUBSCR") and start in loaded_at:
             yield loaded_at[start]

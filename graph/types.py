@@ -23,6 +23,7 @@ Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "checkpoints", "tasks", "debug"]
 StreamWriter: TypeAlias = Callable[[Any], None]
 
+StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=Any)
 AnswerT = TypeVar("AnswerT", default=Any)
 NodeT = TypeVar("NodeT", bound=Hashable, default=Any)
