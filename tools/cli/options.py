@@ -1,0 +1,83 @@
+"""The arguments and options that many verbs share, and opening the store that they name."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from elsewhen.eventstore import Store, StoreError, Thread
+
+DEFAULT_STORE = ".elsewhen"
+_COMPLETIONS = 200
+
+
+def open_store(location: str | None, *, create: bool = False) -> Store:
+    """The store that --store names. Only a verb that adds threads may `create` it."""
+    return Store.open(location or os.environ.get("ELSEWHEN_STORE") or DEFAULT_STORE, create=create)
+
+
+@contextmanager
+def open_thread(location: str | None, name: str) -> Iterator[Thread]:
+    with open_store(location) as store:
+        yield store.thread(name)
+
+
+def who(actor: str | None) -> str:
+    """The name to record: the one given, else the user's login name."""
+    try:
+        return actor or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have none.
+        return f"uid {os.getuid()}"
+
+
+def _thread_names(context: typer.Context, incomplete: str) -> list[str]:
+    with suppress(StoreError), open_store(context.params.get("store")) as store:
+        names = (thread.name for thread in store.threads() if thread.name.isprintable())
+        return sorted(islice((name for name in names if name.startswith(incomplete)), _COMPLETIONS))
+    return []
+
+
+def _revisions(context: typer.Context, incomplete: str) -> list[str]:
+    with (
+        suppress(StoreError),
+        open_thread(context.params.get("store"), context.params.get("thread") or "") as thread,
+    ):
+        nodes = {node for found in islice(thread.history(), _COMPLETIONS) for node in found.commit.next}
+        places = [f"{side}:{node}" for side in ("before", "after") for node in sorted(nodes - {"__start__"})]
+        names = ["HEAD", *(ref.name for ref in thread.refs()), *places]
+        return [name for name in names if name.startswith(incomplete) and name.isprintable()]
+    return []
+
+
+REV_HELP = "HEAD, a branch, a tag, a hash, a checkpoint id, before:NODE or after:NODE; add ~N to go back."
+
+ThreadArgument = Annotated[
+    str, typer.Argument(metavar="THREAD", help="The run's thread_id.", autocompletion=_thread_names)
+]
+OptionalThread = Annotated[
+    str | None, typer.Argument(metavar="THREAD", help="Only this thread.", autocompletion=_thread_names)
+]
+RevArgument = Annotated[str, typer.Argument(metavar="REV", help=REV_HELP, autocompletion=_revisions)]
+OptionalRev = Annotated[str | None, typer.Argument(metavar="REV", help=REV_HELP, autocompletion=_revisions)]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store", metavar="FOLDER|URL", help="The store. Default: ELSEWHEN_STORE, else ./.elsewhen."
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ActorOption = Annotated[
+    str | None,
+    typer.Option(
+        "--actor", envvar="ELSEWHEN_ACTOR", metavar="NAME", help="Who does this. Default: your login name."
+    ),
+]
+MessageOption = Annotated[
+    str | None, typer.Option("--message", "-m", metavar="TEXT", help="Why, for the record.")
+]
