@@ -53,8 +53,8 @@ def picture(labels: Mapping[str, Sequence[str]], links: Sequence[Link]) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
         f'viewBox="0 0 {width:.0f} {height:.0f}" font-family="{_FONT}" font-size="13" text-anchor="middle">'
-        '<marker id="arrow" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="7" markerHeight="7" orient="auto">'
-        '<path d="M0 0L8 4L0 8z" fill="#475569"/></marker>'
+        '<marker id="arrow" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="7" markerHeight="7" '
+        'orient="auto"><path d="M0 0L8 4L0 8z" fill="#475569"/></marker>'
         f'<rect width="100%" height="100%" rx="8" fill="white"/>{"".join(shapes)}</svg>'
     )
 
@@ -142,7 +142,8 @@ def _edge(route: list[_Box], conditional: bool) -> str:
     points = [_port(source, route[1]), *((box.x, box.y) for box in route[1:-1]), _port(target, route[-2])]
     if source is target:
         (x, y), (turn, low) = points[:2]
-        path = f"M{x - 6:.0f} {y:.0f}C{turn - 20:.0f} {low + 8:.0f} {turn + 20:.0f} {low + 8:.0f} {x + 6:.0f} {y:.0f}"
+        path = f"M{x - 6:.0f} {y:.0f}Q{turn - 20:.0f} {low:.0f} {turn:.0f} {low:.0f}"
+        path += f"Q{turn + 20:.0f} {low:.0f} {x + 6:.0f} {y:.0f}"
     else:
         path = f"M{points[0][0]:.0f} {points[0][1]:.0f}"
         for (x, y), (next_x, next_y) in itertools.pairwise(points[1:]):
