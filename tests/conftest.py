@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from elsewhen.eventstore import Store
 
+pytest_plugins = ["tests.postgres"]
+
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=40, derandomize=True, **common)
 settings.register_profile("long", max_examples=2000, derandomize=False, print_blob=True, **common)
