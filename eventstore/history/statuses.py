@@ -1,0 +1,137 @@
+"""Whether a run is finished, waiting or failed, and the list of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any, Literal, NewType
+
+import attrs
+
+from ..checkpoints import Checkpoint
+from ..objects import Event
+from ..store import Store
+from ..threads import Thread
+from .states import plain
+
+Time = NewType("Time", int)
+"""Microseconds since the Unix epoch."""
+StatusKind = Literal["finished", "waiting", "failed", "paused", "empty"]
+
+
+@attrs.frozen
+class Question:
+    id: str | None
+    node: str | None
+    namespace: str
+    value: Any
+
+
+@attrs.frozen
+class Failure:
+    node: str | None
+    namespace: str
+    error: str
+
+
+@attrs.frozen
+class Status:
+    """A thread that is "paused" has nodes to run: it is at a breakpoint, was stopped, or is running now."""
+
+    kind: StatusKind
+    next: tuple[str, ...] = ()
+    questions: tuple[Question, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+
+@attrs.frozen
+class Listed:
+    name: str
+    status: Status
+    branch: str | None
+    engine: str | None
+    created: Time
+    updated: Time
+    size: int
+
+
+def status(thread: Thread, checkpoint: Checkpoint | None = None) -> Status:
+    """How the step that starts at `checkpoint` stands; by default, at HEAD."""
+    if (checkpoint := checkpoint or thread.head()) is None:
+        return Status("empty")
+    commit = checkpoint.commit
+    if not commit.next:
+        return Status("finished")
+    unsettled = list(_unsettled(thread, checkpoint))
+    questions = tuple(
+        Question(event.details.get("id"), event.node, event.namespace, plain(event.attachments["value"]))
+        for event in unsettled
+        if event.kind == "question"
+    )
+    failures = tuple(
+        Failure(event.node, event.namespace, str(event.details.get("error")))
+        for event in unsettled
+        if event.kind == "error"
+    )
+    kind: StatusKind = "failed" if failures else "waiting" if questions else "paused"
+    return Status(kind, tuple(commit.next), questions, failures)
+
+
+def _unsettled(thread: Thread, checkpoint: Checkpoint) -> Iterator[Event]:
+    """The questions that are open and the errors that nothing has superseded."""
+    tasks: dict[str | None, dict[str | None, Event]] = {}
+    for recorded in thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace).events:
+        event = recorded.event
+        open_events = tasks.setdefault(event.task, {})
+        if event.kind in ("write", "error"):
+            open_events.clear()
+        if event.kind in ("question", "answer"):
+            open_events.pop("error", None)
+            open_events.pop(event.details.get("id"), None)
+        if event.kind in ("question", "error"):
+            open_events[event.details.get("id", "error")] = event
+    return (event for open_events in tasks.values() for event in open_events.values())
+
+
+def list_threads(
+    store: Store,
+    *,
+    match: str | None = None,
+    kind: StatusKind | None = None,
+    since: int | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Listed]:
+    """Threads, the last changed first. `match` is a part of the name, or a pattern such as "order-*"."""
+    found = [
+        (-thread.as_found.updated, thread.name)
+        for thread in store.threads()
+        if (since is None or thread.as_found.updated >= since) and _matches(thread.name, match)
+    ]
+    found.sort()
+    if kind is None:  # Then no status is needed to know which threads are on the page.
+        found, offset = found[offset:], 0
+    listed = (_listed(thread) for _, name in found if (thread := store.find(name)))
+    wanted = (row for row in listed if kind in (None, row.status.kind))
+    return list(islice(wanted, offset, None if limit is None else offset + limit))
+
+
+def _matches(name: str, pattern: str | None) -> bool:
+    if pattern is None:
+        return True
+    name, pattern = name.casefold(), pattern.casefold()
+    return pattern in name or fnmatchcase(name, pattern)
+
+
+def _listed(thread: Thread) -> Listed:
+    summary = thread.as_found
+    times = Time(summary.created), Time(summary.updated)
+    return Listed(
+        thread.name,
+        status(thread, thread.head(summary)),
+        summary.branch,
+        summary.engine,
+        *times,
+        summary.size,
+    )
