@@ -7,7 +7,8 @@ SCRIPT = """
 import time
 start = time.perf_counter()
 from {package}.graph import StateGraph
-print(time.perf_counter() - start, *[line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line])
+seconds = time.perf_counter() - start
+print(seconds, *[line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line])
 """
 
 

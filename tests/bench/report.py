@@ -6,7 +6,7 @@ from html import escape
 
 from .harness import Limit
 
-HEADING = "| work | LangGraph | elsewhen | times as fast | times as small | peak memory, MB |\n|---|---|---|---|---|---|"
+HEADING = "| work | LangGraph | elsewhen | times as fast | times as small | peak memory, MB |\n|" + "---|" * 6
 START, END = "<!-- results -->\n", "<!-- end of results -->\n"
 
 
@@ -78,11 +78,9 @@ def chart(table):
         parts.append(
             f'<path d="M{x(ratio)} 46V{height - 10}" stroke="{"#555" if ratio == 1 else "#e3e3e3"}"/>'
         )
-        parts.append(
-            f'<text x="{x(ratio)}" y="40" text-anchor="middle" fill="#555">{ratio}\N{MULTIPLICATION SIGN}</text>'
-        )
+        parts.append(f'<text x="{x(ratio)}" y="40" text-anchor="middle" fill="#555">{ratio}&#215;</text>')
     parts.append(
-        f'<text x="{x(1)}" y="18" font-weight="bold">Times as fast as LangGraph; the tick is the target</text>'
+        f'<text x="{x(1)}" y="18" font-weight="bold">Times as fast as LangGraph; ticks are targets</text>'
     )
     for n, (name, _, _, speed, *_) in enumerate(table):
         ratio, target = map(float, re.findall(r"\d[\d.]*", speed.replace(",", "")))
@@ -95,5 +93,5 @@ def chart(table):
             f'<text x="{max(high, x(target)) + 6}" y="{y + 12}">{ratio:g}</text>',
         ]
     body = "\n".join(parts)
-    size = f'width="{left + width + 50}" height="{height}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">\n{body}\n</svg>\n'
+    size = f'width="{left + width + 50}" height="{height}" font-family="sans-serif" font-size="12"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>\n{body}\n</svg>\n'
