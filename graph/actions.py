@@ -12,7 +12,7 @@ from typing import Any, Literal
 from elsewhen.eventstore import require_extra
 
 from .blueprint import Action, Blueprint
-from .errors import Unsupported
+from .errors import NodeTimeoutError, Unsupported
 from .schema import annotations_of
 from .types import Command
 
@@ -37,6 +37,29 @@ def action_of(source: Any) -> Action:
     if inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(type(source).__call__):
         return Action(source, None, source, _wants(source))
     return Action(source, source, None, _wants(source))
+
+
+def with_timeout(action: Action, node: str, seconds: float | None) -> Action:
+    """`action`, cancelled if it takes longer than `seconds`."""
+    if seconds is None:
+        return action
+    if (acall := action.acall) is None:
+        raise ValueError(
+            f"only an async node can be cancelled, so the sync node {node!r} cannot have a timeout"
+        )
+
+    async def limited(input: Any, **injected: Any) -> Any:
+        import asyncio  # Programs that never await do not pay for importing it.
+
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await acall(input, **injected)
+        except TimeoutError as error:
+            if deadline.expired():
+                raise NodeTimeoutError(node, seconds) from error
+            raise
+
+    return Action(action.source, None, limited, action.wants)
 
 
 def name_of(source: Any) -> str:

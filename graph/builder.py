@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Generic, Self
 
 import attrs
@@ -13,7 +14,7 @@ from elsewhen.eventstore import Store, did_you_mean
 from . import actions
 from .blueprint import Blueprint, Branch, Join, Node
 from .compiled import CompiledStateGraph
-from .errors import refuse_options
+from .errors import Unsupported, refuse_options
 from .runnable import introduce
 from .schema import Field, Schema
 from .types import END, START, All, ContextT, RetryPolicy, StateT
@@ -51,6 +52,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         self.branches: dict[str, list[Branch]] = {}
         self._schemas: dict[Any, Schema] = {}
         self._fields: dict[str, Field] = {}
+        self._timeouts: dict[str, float | None] = {}
+        self._default_timeout: float | None = None
         self._default_retry: tuple[RetryPolicy, ...] = ()
         for cls in (state_schema, self.input_schema, self.output_schema):
             self._schema(cls)
@@ -68,7 +71,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         effects: str | None = None,
         cache_policy: None = None,
         error_handler: None = None,
-        timeout: None = None,
+        timeout: float | timedelta | None = None,
         trace_policy: None = None,
     ) -> Self:
         """Add a function, a runnable or a compiled graph, under the given name or its own.
@@ -80,13 +83,13 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             "add_node",
             cache_policy=cache_policy,
             error_handler=error_handler,
-            timeout=timeout,
             trace_policy=trace_policy,
         )
         name, source = (_plain(node), action) if isinstance(node, str) else (actions.name_of(node), node)
         self._check_name(name)
         if effects is not None and not (isinstance(effects, str) and effects.strip()):
             raise TypeError(f'effects must be words, such as "e-mails the broker", not {effects!r}')
+        self._timeouts[name] = _seconds(timeout)
         self.nodes[name] = Node(
             name,
             actions.action_of(source),
@@ -157,13 +160,12 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         retry_policy: Retry = None,
         cache_policy: None = None,
         error_handler: None = None,
-        timeout: None = None,
+        timeout: float | timedelta | None = None,
     ) -> Self:
-        """Give a retry policy to every node that has none of its own."""
-        refuse_options(
-            "set_node_defaults", cache_policy=cache_policy, error_handler=error_handler, timeout=timeout
-        )
+        """Give a retry policy or a timeout to every node that has none of its own."""
+        refuse_options("set_node_defaults", cache_policy=cache_policy, error_handler=error_handler)
         self._default_retry = _policies(retry_policy) or self._default_retry
+        self._default_timeout = _seconds(timeout) or self._default_timeout
         return self
 
     def validate(self, interrupt: Sequence[str] | None = None) -> Self:
@@ -226,17 +228,19 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             output=self._schema(self.output_schema),
             context=self.context_schema,
             fields=dict(self._fields),
-            nodes={
-                name: attrs.evolve(
-                    node,
-                    retry=node.retry or self._default_retry,
-                    subgraph=actions.subgraph_of(node.action.source),
-                )
-                for name, node in self.nodes.items()
-            },
+            nodes={name: self._finished(node) for name, node in self.nodes.items()},
             edges=edges,
             branches={source: tuple(branches) for source, branches in self.branches.items()},
             joins=tuple(Join(sources, target) for sources, target in sorted(self.waiting_edges)),
+        )
+
+    def _finished(self, node: Node) -> Node:
+        timeout = self._timeouts[node.name] or self._default_timeout
+        return attrs.evolve(
+            node,
+            action=actions.with_timeout(node.action, node.name, timeout),
+            retry=node.retry or self._default_retry,
+            subgraph=actions.subgraph_of(node.action.source),
         )
 
     def _links(self) -> Iterator[tuple[str, str]]:
@@ -294,6 +298,15 @@ def _policies(given: Retry) -> tuple[RetryPolicy, ...]:
     if not isinstance(policies, Sequence) or not all(isinstance(each, RetryPolicy) for each in policies):
         raise TypeError(f"retry_policy must be elsewhen's RetryPolicy or a list of them, not {given!r:.100}")
     return tuple(policies)
+
+
+def _seconds(timeout: object) -> float | None:
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not isinstance(seconds, int | float | None):
+        raise Unsupported("a timeout other than a number of seconds or a timedelta")
+    if seconds is not None and not seconds > 0:
+        raise ValueError(f"timeout must be greater than 0, not {timeout}")
+    return seconds
 
 
 def _labelled(destinations: Mapping[str, str] | Sequence[str]) -> dict[str, str | None]:

@@ -25,6 +25,17 @@ class UnknownInterruptError(ValueError):
     """An answer names a question that is not open at that checkpoint."""
 
 
+class NodeTimeoutError(Exception):
+    """One attempt of a node took longer than its `timeout`, in seconds."""
+
+    def __init__(self, node: str, timeout: float) -> None:
+        super().__init__(node, timeout)
+        self.node, self.timeout = node, timeout
+
+    def __str__(self) -> str:
+        return f"Node {self.node!r} exceeded its run timeout of {self.timeout:g}s."
+
+
 class GraphBubbleUp(Exception):
     """Control flow that travels as an exception. Code that catches `Exception` must let it pass."""
 

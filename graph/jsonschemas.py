@@ -59,9 +59,8 @@ def _optional_keys(cls: Any) -> set[str]:
         return {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
     # With postponed annotations, `__optional_keys__` misses NotRequired.
     hints = annotations_of(cls) or {}
-    return {
-        key for key in hints if typing.get_origin(hints[key]) is typing.NotRequired
-    } | cls.__optional_keys__
+    marked = {key for key in hints if typing.get_origin(hints[key]) is typing.NotRequired}
+    return marked.union(cls.__optional_keys__)
 
 
 def _portable(annotation: Any, enclosing: tuple[Any, ...] = ()) -> Any:

@@ -105,7 +105,7 @@ class Span(BaseCallbackHandler):
     def __enter__(self) -> Self:
         trace = self._trace
         if trace.run is None:
-            handlers = [*trace.handlers, self]
+            handlers: list[BaseCallbackHandler] = [*trace.handlers, self]
             manager = CallbackManager(handlers, handlers.copy(), trace.id)
         else:
             manager = self._start(trace.run)

@@ -8,7 +8,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Final, TypeAlias
+from typing import Annotated, Any, Final, TypeAlias, TypeGuard
 
 import attrs
 import typing_extensions
@@ -104,7 +104,7 @@ class Schema:
             return [(ROOT, update)]
         if isinstance(update, dict):
             return list(update.items())
-        cls = type(update)
+        cls: Any = type(update)
         if _is_pydantic(cls):
             return _model_writes(update)
         if keys := _keys_of(cls):
@@ -145,7 +145,7 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
 
 
-def _is_pydantic(cls: type) -> bool:
+def _is_pydantic(cls: Any) -> TypeGuard[Any]:
     return hasattr(cls, "model_fields") and hasattr(cls, "model_validate")
 
 
