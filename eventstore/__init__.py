@@ -32,10 +32,12 @@ from .errors import (
     require_extra,
 )
 from .index import Ref, Summary
+from .leases import Lease
 from .objects import NOTHING, Commit, Event, EventKind, new_checkpoint_id, now
 from .removal import erase_thread, remove_commits
 from .store import Store
 from .threads import Activity, Note, Thread
+from .transfer import Transfer, pull, push, send_thread
 from .writer import Writer
 
 __all__ = [
@@ -53,6 +55,7 @@ __all__ = [
     "EventKind",
     "Gone",
     "Inert",
+    "Lease",
     "MissingExtra",
     "NotAStore",
     "NotFound",
@@ -67,6 +70,7 @@ __all__ = [
     "Summary",
     "Thread",
     "Tracker",
+    "Transfer",
     "UnknownClass",
     "UnstorableValue",
     "Writer",
@@ -78,8 +82,11 @@ __all__ = [
     "erase_thread",
     "new_checkpoint_id",
     "now",
+    "pull",
+    "push",
     "register",
     "remove_commits",
     "require_extra",
+    "send_thread",
     "to_json",
 ]

@@ -6,16 +6,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import attrs
 
 from .backends import T
 from .errors import ConflictError, Erased, NotFound, Refused, StorageFailure, StoreError
 from .forks import guard
-from .ledger import Ledger
 
-Change = Callable[[Ledger], T]
+Context = TypeVar("Context")
 
 _REFUSALS = (ConflictError, Erased, NotFound, Refused)
 _LINGER = 0.005  # Seconds that the background thread lets steps gather.
@@ -24,7 +23,7 @@ _IDLE = 1.0
 
 @attrs.define(eq=False)
 class _Job:
-    change: Change[Any]
+    change: Callable[[Any], Any]
     turn: threading.Lock
     """Held until the job is done, or it is its owner's turn to write."""
     result: Any = None
@@ -32,13 +31,13 @@ class _Job:
     done: bool = False
 
 
-class Committer:
+class Committer(Generic[Context]):
     """Runs changes to one chain, several to a transaction.
 
     A change may refuse, by raising one of `_REFUSALS`, only before it has appended anything.
     """
 
-    def __init__(self, transact: Callable[[Change[None]], None]) -> None:
+    def __init__(self, transact: Callable[[Callable[[Context], None]], None]) -> None:
         self._transact = transact
         self.after_fork(in_child=True)
         guard(self)
@@ -52,7 +51,7 @@ class Committer:
             self._waiting: list[_Job] = []
             self._busy = False
 
-    def run(self, change: Change[T]) -> T:
+    def run(self, change: Callable[[Context], T]) -> T:
         job = _Job(change, threading.Lock())
         job.turn.acquire()
         with self._lock:
@@ -98,10 +97,10 @@ class Committer:
                     self._waiting[0].turn.release()
 
     def _write(self, jobs: list[_Job]) -> None:
-        def change_all(ledger: Ledger) -> None:
+        def change_all(context: Context) -> None:
             for job in jobs:
                 try:
-                    job.result, job.error = job.change(ledger), None
+                    job.result, job.error = job.change(context), None
                 except _REFUSALS as refusal:
                     job.error = refusal
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-Splice = tuple[int, int, bytes]
+Splice = tuple[int, int, bytes | memoryview]
 """Replace the base's bytes from `start` to `end` with these."""
 
 RECORD_COST = 256
@@ -16,7 +16,7 @@ _PROBES = (2048, 192, 24)
 
 def diff(old: bytes, new: bytes, budget: int) -> list[Splice] | None:
     """Splices, in order, that turn `old` into `new`; None if they would take more than `budget` bytes."""
-    splices = []
+    splices: list[Splice] = []
     for start, end, insert in _splices(old, memoryview(new), 0, len(old), 0, len(new), 0):
         budget -= len(insert) + 8
         if budget < 0:
@@ -97,7 +97,8 @@ def patch(buffer: bytearray, splices: list[Splice]) -> None:
         for start, end, insert in reversed(splices):
             buffer[start:end] = insert
         return
-    parts: list[bytes | bytearray] = []  # One pass, where moving the tail for each would be quadratic.
+    # One pass, where moving the tail for each would be quadratic.
+    parts: list[bytes | bytearray | memoryview] = []
     at = first = splices[0][0]
     for start, end, insert in splices:
         parts += buffer[at:start], insert

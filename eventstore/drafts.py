@@ -211,7 +211,7 @@ def _borrow(splices: list[Splice], writes: Sequence[Blob]) -> Sequence[tuple[int
         return splices
     result: list[tuple[int, int, Any]] = []
     for start, end, insert in splices:
-        at = 0
+        insert, at = bytes(insert), 0
         if len(insert) > _WORTH_SHARING:
             for write in sources:
                 # Both ends are left out: a differ may have matched a few of their bytes by chance.

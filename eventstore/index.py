@@ -16,13 +16,14 @@ No user text is part of a key, because LMDB keeps deleted keys even through comp
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import attrs
 from blake3 import blake3
 
-from .backends import Transaction, View, rows
+from .backends import T, Transaction, View, rows
 from .checkpoints import Checkpoint, Recorded
 from .errors import Damaged
 from .framing import frame, unframe
@@ -42,6 +43,13 @@ class Ref(NamedTuple):
     @property
     def hash(self) -> str:
         return self.id.hex()
+
+
+class NoteRow(NamedTuple):
+    name: str
+    position: int
+    id: bytes
+    address: int
 
 
 @attrs.define
@@ -72,7 +80,10 @@ class Summary:
     """The last one indexed since a prune, so that a run's rows are written once."""
 
     def row(self, key: bytes) -> bytes:
-        return frame(key, attrs.astuple(self, recurse=False))
+        return frame(key, _summary_fields(self))
+
+
+_summary_fields = attrgetter(*attrs.fields_dict(Summary))
 
 
 @attrs.frozen
@@ -95,11 +106,15 @@ class Names:
         return int.from_bytes(thread_key[-2:]) % self.chains
 
 
-def read_summary(key: bytes, row: bytes) -> Summary:
+def read_row(kind: Callable[..., T], key: bytes, row: bytes) -> T:
     try:
-        return Summary(*unframe(key, row))
+        return kind(*unframe(key, row))
     except TypeError as error:
-        raise Damaged("a thread's row in the index is malformed") from error
+        raise Damaged(f"row {key.hex()} of the index is malformed") from error
+
+
+def read_summary(key: bytes, row: bytes) -> Summary:
+    return read_row(Summary, key, row)
 
 
 def tombstone_key(number: bytes) -> bytes:
@@ -158,11 +173,11 @@ def marked(view: View, prefix: bytes) -> list[tuple[int, bytes]]:
 def read_ref(view: View, pack: Pack, name: str) -> Ref | None:
     key = named_key(pack, b"e", name)
     row = view.get("index", key)
-    return None if row is None else Ref(*unframe(key, row))
+    return None if row is None else read_row(Ref, key, row)
 
 
 def read_refs(view: View, pack: Pack) -> Iterator[Ref]:
-    return (Ref(*unframe(key, row)) for key, row in rows(view, "index", thread_prefix(pack) + b"e"))
+    return (read_row(Ref, key, row) for key, row in rows(view, "index", thread_prefix(pack) + b"e"))
 
 
 class ThreadIndex:
@@ -224,7 +239,9 @@ class ThreadIndex:
         elif kind == "note":
             key = named_key(self.pack, b"k", details["name"])
             if objects:
-                self.txn.put("index", key, frame(key, (details["name"], position, objects[0], addresses[0])))
+                self.txn.put(
+                    "index", key, frame(key, NoteRow(details["name"], position, objects[0], addresses[0]))
+                )
             else:
                 self.txn.delete("index", key)
         elif kind == "prune":

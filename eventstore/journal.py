@@ -81,6 +81,9 @@ def read_header(flat: bytes) -> Header:
 
 def read_entry(flat: bytes) -> Entry:
     try:
-        return Entry(*unpack(flat))
+        entry = Entry(*unpack(flat))
+        if tuple(map(type, entry)) != (str, int, list, dict):
+            raise TypeError("it is not a kind, a time, objects and details")
+        return entry
     except MALFORMED as error:
         raise Damaged("a journal entry is malformed") from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import time
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -84,6 +85,8 @@ class Commit:
 
 
 _GREGORIAN_TICKS = 0x01B21DD213814000
+_noise = random.Random()  # `os.urandom` would hand the interpreter to another thread at every step.
+os.register_at_fork(after_in_child=_noise.seed)
 
 
 def new_checkpoint_id(after: str | None = None) -> str:
@@ -94,5 +97,5 @@ def new_checkpoint_id(after: str | None = None) -> str:
     if after is not None and stamp <= after[:18] and after[14:15] == "6":
         digits = f"{int(after[:8] + after[9:13] + after[15:18], 16) + 1:015x}"
         stamp = f"{digits[:8]}-{digits[8:12]}-6{digits[12:]}"
-    noise = os.urandom(8).hex()
+    noise = f"{_noise.getrandbits(64):016x}"
     return f"{stamp}-8{noise[:3]}-{noise[4:]}"

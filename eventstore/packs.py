@@ -39,8 +39,10 @@ class Record(NamedTuple):
     pieces: list[Any]
 
     def is_pruned(self, address: int) -> bool:
-        slot = address & SLOT_MASK
-        return slot < len(self.pieces) and self.pieces[slot] is None
+        try:
+            return self.pieces[address & SLOT_MASK] is None
+        except MALFORMED as error:
+            raise Damaged("a record names a piece that it does not have") from error
 
 
 class Caches:
@@ -88,7 +90,7 @@ class Pack:
         """The records from position `start` up to `stop`, read afresh."""
         high = prefix_end(self.number) if stop is None else self.record_key(stop)
         for key, row in rows(self.view, "records", self.record_key(start), high, reverse=reverse):
-            yield int.from_bytes(key[-5:]), self._parse(key, row)
+            yield int.from_bytes(key[-5:]), self.parse(key, row)
 
     def record(self, position: int, ahead: int = 1) -> Record:
         """One record. If it must be fetched, up to `ahead - 1` before it are fetched with it."""
@@ -105,21 +107,24 @@ class Pack:
             raise Gone(f"record {position} of the thread is not in the store")
         try:
             for earlier in page[1:]:
-                self._parse(*earlier)
+                self.parse(*earlier)
         except Damaged:
             pass  # It is reported if it is needed.
-        return self._parse(*page[0])
+        return self.parse(*page[0])
 
-    def _parse(self, key: bytes, row: bytes) -> Record:
+    def parse(self, key: bytes, row: bytes) -> Record:
         body = expand(key, row)
         try:
             record = Record(*unpack(body))
+            if tuple(map(type, record)) != (bytes, list, list):
+                raise TypeError("it is not an entry, addresses and pieces")
         except MALFORMED as error:
             raise Damaged(f"record {int.from_bytes(key[-5:])} of the thread is malformed") from error
         self.caches.records.put(key, record, len(body) + 2000)
         return record
 
     def piece(self, address: int, ahead: int = 1) -> Any:
+        """Raises one of `MALFORMED` if the address makes no sense."""
         piece = self.record(address >> SLOT_BITS, ahead).pieces[address & SLOT_MASK]
         if piece is None:
             raise Gone(f"an object in record {address >> SLOT_BITS} of the thread is not in the store")
@@ -164,17 +169,13 @@ class Pack:
     def _nearest_copy(self, address: int) -> tuple[Blob, list[list[Splice]]]:
         """The nearest value that is stored whole or was read lately, and the deltas since, newest first."""
         deltas: list[list[Splice]] = []
-        inserted = 0
         for _, piece in self.chain(address):
             if type(piece) is bytes:
                 return Blob(piece), deltas
             splices = []
             for start, end, insert in piece[2]:
                 if type(insert) is not bytes:
-                    insert = self.piece(insert[0])[insert[1] : insert[2]]
-                inserted += len(insert)
-                if inserted > MAX_VALUE_BYTES:
-                    raise ValueError("its deltas exceed the size limit")
+                    insert = memoryview(self.piece(insert[0]))[insert[1] : insert[2]]
                 splices.append((start, end, insert))
             deltas.append(splices)
             if (known := self.caches.blobs.get((self.number, piece[1]))) is not None:
@@ -184,6 +185,7 @@ class Pack:
     def _patched(self, base: Blob, deltas: list[list[Splice]], address: int) -> Blob:
         cost = base.place.chain_cost if base.place else 0
         size, appended = base.size, []
+        _check_growth(size, deltas)
         while deltas and all(start == end == size for start, end, _ in deltas[-1]):
             added = [insert for _, _, insert in deltas.pop()]
             appended += added
@@ -199,3 +201,10 @@ class Pack:
             blob = Blob(bytes(buffer))
         blob.id, blob.place = self.identify(blob, base, tail), Place(self, address, cost)
         return blob
+
+
+def _check_growth(size: int, deltas: list[list[Splice]]) -> None:
+    """Refuse deltas that no writer makes, before applying any: a few of them could claim gigabytes."""
+    borrowed = [insert for splices in deltas for _, _, insert in splices if isinstance(insert, memoryview)]
+    if size + sum(map(len, borrowed)) > 2 * MAX_VALUE_BYTES:
+        raise ValueError("its deltas exceed the size limit")

@@ -5,7 +5,7 @@ Both remove rows. The bytes stay in the file's free pages until `Backend.purge`.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from .backends import rows
@@ -45,19 +45,27 @@ def erase_thread(thread: Thread, *, actor: str | None = None, message: str | Non
 
 
 def remove_commits(
-    thread: Thread, ids: Collection[bytes], *, actor: str | None = None, message: str | None = None
+    thread: Thread,
+    ids: Collection[bytes] | Callable[[Thread], Collection[bytes]],
+    *,
+    actor: str | None = None,
+    message: str | None = None,
 ) -> int:
     """Prune the commits with these ids, except tagged ones, and return how many went.
 
     Their unfinished steps' events go too, and every value that nothing else needs. A branch that loses its
     tip moves to the nearest commit left, or goes if another branch continues from there.
+
+    `ids` may be a function that chooses them. It gets the thread as it is inside the transaction, so that
+    nobody can check out or fork what it chose before that is gone.
     """
-    removed = thread.store.transact(
-        thread.chain,
-        lambda ledger: _Pruning(ledger, ledger.thread(thread.key, thread.pack), ids).run(
-            {"actor": actor, "message": message}
-        ),
-    )
+
+    def change(ledger: Ledger) -> int:
+        index = ledger.thread(thread.key, thread.pack)
+        chosen = ids(thread.within(index)) if callable(ids) else ids
+        return _Pruning(ledger, index, chosen).run({"actor": actor, "message": message})
+
+    removed = thread.store.transact(thread.chain, change)
     thread.summary()  # Notices the prune, and drops what was cached.
     return removed
 
@@ -89,6 +97,7 @@ class _Pruning:
     def _mark_commits(self) -> set[tuple[str, str]]:
         """Returns the namespace and checkpoint id of each commit that goes."""
         gone: set[tuple[str, str]] = set()
+        kept: set[tuple[str, str]] = set()
         lost_runs, kept_runs = set(), set()
         for _, record in self.pack.records():
             checkpoint = contents(self.pack, record)[0]
@@ -102,17 +111,20 @@ class _Pruning:
             if checkpoint.id in self.doomed:
                 self.survivor[checkpoint.id] = nearest
                 self.removed.append(checkpoint.id)
+                if checkpoint.parent_id and nearest != (parent, checkpoint.links[0]):
+                    # The parent may have gone in an earlier prune, which kept the events named here.
+                    gone.add((commit.namespace, checkpoint.parent_id))
                 gone.add((commit.namespace, commit.checkpoint_id))
                 lost_runs.add(commit.run_id)
             else:
                 self._keep(checkpoint)
                 self.continued.update(nearest[:1] if nearest else ())
-                gone.discard((commit.namespace, commit.checkpoint_id))
+                kept.add((commit.namespace, commit.checkpoint_id))
                 kept_runs.add(commit.run_id)
         for run_id in filter(None, lost_runs - kept_runs):
             for key in run_keys(self.index.names, self.pack, run_id):
                 self.txn.delete("index", key)
-        return gone
+        return gone - kept
 
     def _keep(self, checkpoint: Checkpoint) -> None:
         self.live.add(checkpoint.place.address)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Self
+from typing import Literal, Self
 from weakref import WeakValueDictionary
 
 from .backends import Backend, T, Transaction, rows
 from .backends.memory import MemoryBackend
-from .committer import Background, Change, Committer
+from .committer import Background, Committer
 from .errors import Erased, NotFound, Refused, StoreError, did_you_mean
 from .framing import unframe
 from .identity import ensure_identity, open_backend, read_identity, unlock
@@ -41,22 +41,26 @@ class Store:
         self.names = Names(salt, self.identity.chains)
         self.caches = Caches()
         self.background = Background()
-        self._committers: dict[int, Committer] = {}
+        self._committers: dict[int, Committer[Ledger]] = {}
         self._packs: WeakValueDictionary[bytes, Pack] = WeakValueDictionary()
 
     @classmethod
     def open(
-        cls, location: str | os.PathLike[str], *, create: bool = True, key: str | bytes | None = None
+        cls,
+        location: str | os.PathLike[str],
+        *,
+        create: bool = True,
+        key: str | bytes | Literal[False] | None = None,
     ) -> Self:
         """Open the store in a folder or at a `postgresql://` URL, making it if `create` allows.
 
-        `key`, or else `ELSEWHEN_KEY`, encrypts a new store and unlocks an encrypted one.
+        `key`, or else `ELSEWHEN_KEY`, encrypts a new store and unlocks an encrypted one. `key=False` says
+        that there is none, whatever the environment has.
         """
+        key = os.environ.get("ELSEWHEN_KEY") if key is None else key
         backend, shown = open_backend(location, create=create)
         try:
-            return cls(
-                backend, shown, create=create, key=os.environ.get("ELSEWHEN_KEY") if key is None else key
-            )
+            return cls(backend, shown, create=create, key=None if key is False else key)
         except BaseException:
             backend.close()
             raise
@@ -95,7 +99,7 @@ class Store:
         memory.write(0, copy)
         return memory
 
-    def transact(self, chain: int, change: Change[T]) -> T:
+    def transact(self, chain: int, change: Callable[[Ledger], T]) -> T:
         """Run `change` in a transaction of its own, which any exception cancels."""
 
         def run(txn: Transaction) -> T:
@@ -106,7 +110,7 @@ class Store:
 
         return self.backend.write(chain, run)
 
-    def committer(self, chain: int) -> Committer:
+    def committer(self, chain: int) -> Committer[Ledger]:
         found = self._committers.get(chain)
         return found or self._committers.setdefault(chain, Committer(partial(self.transact, chain)))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -13,12 +13,12 @@ from .checkpoints import Checkpoint, Recorded, read_checkpoint, read_event
 from .codec import decode, encode
 from .courses import Exclusive, Following, branch_at
 from .drafts import Draft
-from .errors import ConflictError, Erased, NotFound
-from .framing import unframe
+from .errors import ConflictError, Damaged, Erased, NotFound
 from .index import (
     CHILD,
     HASH_PREFIX,
     ITSELF,
+    NoteRow,
     Ref,
     Summary,
     ThreadIndex,
@@ -27,7 +27,7 @@ from .index import (
     named_key,
     read_ref,
     read_refs,
-    read_summary,
+    read_row,
     thread_prefix,
 )
 from .journal import Entry, read_entry
@@ -77,7 +77,11 @@ def contents(pack: Pack, record: Record) -> tuple[Checkpoint | None, list[Record
 
 def _commit_in(pack: Pack, record: Record, entry: Entry | None = None) -> Checkpoint | None:
     entry = entry or read_entry(record.entry)
-    if entry.kind != "commit" or record.is_pruned(record.addresses[0]):
+    if entry.kind != "commit":
+        return None
+    if not len(entry.objects) == len(record.addresses) == 1:
+        raise Damaged("a commit's journal entry is malformed")
+    if record.is_pruned(record.addresses[0]):
         return None
     return read_checkpoint(pack, entry.objects[0], record.addresses[0])
 
@@ -103,8 +107,8 @@ class Thread:
         return summary
 
     def summary(self) -> Summary:
-        row = self.store.backend.get("index", self.key)
-        if row is None or (summary := read_summary(self.key, row)).number != self.pack.number:
+        row = self.pack.view.get("index", self.key)
+        if row is None or (summary := read_row(Summary, self.key, row)).number != self.pack.number:
             raise Erased(f"thread {self.name!r} was erased")
         return self._notice(summary)
 
@@ -226,19 +230,24 @@ class Thread:
         """Run `change` in a transaction. It may be called again, and must refuse before it appends."""
         return self.committer.run(lambda ledger: change(ledger, ledger.thread(self.key, self.pack)))
 
+    def within(self, index: ThreadIndex) -> Thread:
+        """A handle that reads through a transaction, for as long as that lasts."""
+        return Thread(self.store, self.key, index.summary, Pack(index.txn, self.pack.number, self.pack.key))
+
     def note(self, name: str) -> Note | None:
         key = named_key(self.pack, b"k", name)
         row = self.pack.view.get("index", key)
-        return None if row is None else self._note(unframe(key, row))
+        return None if row is None else self._note(read_row(NoteRow, key, row))
 
     def notes(self, prefix: str = "") -> Iterator[Note]:
         """The notes whose names start with `prefix`, in no order."""
-        found = (unframe(*row) for row in rows(self.pack.view, "index", thread_prefix(self.pack) + b"k"))
-        return (self._note(row) for row in found if row[0].startswith(prefix))
+        found = (
+            read_row(NoteRow, *row) for row in rows(self.pack.view, "index", thread_prefix(self.pack) + b"k")
+        )
+        return (self._note(row) for row in found if row.name.startswith(prefix))
 
-    def _note(self, row: Sequence[Any]) -> Note:
-        name, version, id, address = row
-        return Note(name, decode(self.pack.load(id, address)), version)
+    def _note(self, row: NoteRow) -> Note:
+        return Note(row.name, decode(self.pack.load(row.id, row.address)), row.position)
 
     def set_note(self, name: str, value: Any, *, version: int | None = None) -> int:
         """Set a note, or delete it with None, and return its new version.
@@ -251,7 +260,7 @@ class Thread:
         def change(ledger: Ledger, index: ThreadIndex) -> int:
             if version is not None:
                 row = ledger.txn.get("index", key)
-                if version != (0 if row is None else unframe(key, row)[1]):
+                if version != (0 if row is None else read_row(NoteRow, key, row).position):
                     raise ConflictError(f"note {name!r} of thread {self.name!r} was changed meanwhile")
             draft.locate(index.summary.length + 1)
             ledger.declare(

@@ -45,7 +45,8 @@ class Backend(View, Protocol):
     def write(self, chain: int, change: Callable[[Transaction], T]) -> T:
         """Run `change` as the only writer of `chain`, and store all that it did durably, or nothing.
 
-        `change` may be called again, after a collision or when the file had to grow.
+        `change` may be called again, after a collision or when the file had to grow. A row is only ever
+        written under one chain, and a change that adds no journal entry must be harmless to repeat.
         """
 
     def purge(self, progress: Callable[[int], None]) -> None:

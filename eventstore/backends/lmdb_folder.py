@@ -6,7 +6,6 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import attrs
 import lmdb
 
 from ..errors import Damaged, NotAStore, Refused
-from . import TABLES, Row, Table
+from . import PAGE_BYTES, TABLES, Row, Table
 
 DATA, NEW, USERS = "store.mdb", "store.mdb.new", "users.lock"
 _OUR_NAMES = {DATA, NEW, USERS, f"{DATA}-lock"}
@@ -53,6 +52,7 @@ def prepare(folder: Path, *, create: bool) -> None:
 
 def open_file(folder: Path) -> OpenFile:
     with _alone_in(folder):
+        (folder / NEW).unlink(missing_ok=True)  # Left by a rewrite that was killed.
         path = folder / DATA
         if (size := path.stat().st_size) == 0:  # LMDB would start a new store in it.
             raise _truncated(path)
@@ -106,16 +106,24 @@ def _build(folder: Path, rows: Callable[[Table], Iterator[Row]], map_size: int) 
         with _environment(new, map_size, lock=False, sync=False, lib_version=0) as env:
             for table in TABLES:
                 handle, remaining = env.open_db(table.encode()), rows(table)
-                for first in remaining:
+                while batch := _next_batch(remaining):
                     with env.begin(write=True, db=handle) as txn:
-                        txn.put(*first, append=True)
-                        txn.cursor().putmulti(islice(remaining, 2000), append=True)
+                        txn.cursor().putmulti(batch, append=True)
             env.sync(True)
         new.replace(folder / DATA)
     finally:
         new.unlink(missing_ok=True)
     with _directory(folder) as directory:
         os.fsync(directory)
+
+
+def _next_batch(rows: Iterator[Row]) -> list[Row]:
+    batch, size = [], 0
+    for key, value in rows:
+        batch.append((key, value))
+        if (size := size + len(key) + len(value)) >= PAGE_BYTES:
+            break
+    return batch
 
 
 def _environment(path: Path, map_size: int, **options: Any) -> lmdb.Environment:

@@ -14,7 +14,7 @@ from elsewhen.eventstore.identity import open_backend
 from elsewhen.eventstore.journal import journal_key
 
 
-@pytest.fixture(params=["memory", "lmdb", "encrypted"])
+@pytest.fixture(params=["memory", "lmdb", "encrypted", "postgres"])
 def backend(request, tmp_path):
     if request.param == "memory":
         opened = MemoryBackend()
