@@ -58,8 +58,17 @@ def first_link(store_id: bytes, chain: int) -> bytes:
     return blake3(store_id + chain.to_bytes(2)).digest()
 
 
-def header_digest(flat: bytes) -> bytes:
-    return blake3(flat).digest()
+def thread_mark(thread: bytes, digest: bytes) -> bytes:
+    """Lets whoever knows a thread's number, and nobody else, tell whether an entry is that thread's.
+
+    Without it, a bundle could pass off its own thread's last entries as other threads'.
+    """
+    return blake3(thread + digest).digest(8)
+
+
+def header_digest(flat: bytes, thread: bytes) -> bytes:
+    digest = blake3(flat).digest()
+    return digest + thread_mark(thread, digest)
 
 
 def next_link(link: bytes, digest: bytes) -> bytes:
@@ -69,7 +78,7 @@ def next_link(link: bytes, digest: bytes) -> bytes:
 def journal_row(header: Sequence[Any], link: bytes) -> bytes:
     """A header's bytes, followed by the link that it makes with the `link` before it."""
     flat = pack(header)
-    return flat + next_link(link, header_digest(flat))
+    return flat + next_link(link, header_digest(flat, header[4]))
 
 
 def read_header(flat: bytes) -> Header:
