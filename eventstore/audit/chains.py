@@ -1,0 +1,136 @@
+"""Checks the journal's links, and sorts its headers by thread. It needs no key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from ..backends import View, prefix_end, rows
+from ..errors import Damaged
+from ..identity import Identity
+from ..journal import (
+    LINK_BYTES,
+    EntryKind,
+    Header,
+    first_link,
+    header_digest,
+    journal_key,
+    next_link,
+    read_header,
+)
+from .anchors import Anchor, Tip, objections
+from .findings import Finding, FindingKind, Verification
+from .scratch import Scratch
+
+NUMBER_BYTES = 12
+
+_FIELD_TYPES = (int, int, int, str, bytes, int, int, bytes)
+_KINDS = frozenset(get_args(EntryKind))
+
+
+def checked_header(flat: bytes) -> Header:
+    header = read_header(flat)
+    if (
+        tuple(map(type, header)) != _FIELD_TYPES
+        or header.kind not in _KINDS
+        or len(header.thread) != NUMBER_BYTES
+        or not 0 < header.position < 1 << 40
+    ):
+        raise Damaged("a journal header is malformed")
+    return header
+
+
+class Journal:
+    """The journal as far as it was read. Writers may be adding to it."""
+
+    def __init__(
+        self, view: View, identity: Identity, result: Verification, anchors: Sequence[Anchor]
+    ) -> None:
+        self._view, self._identity, self._result, self._anchors = view, identity, result, anchors
+        self._tips = [Tip(chain, 0, first_link(identity.id, chain)) for chain in range(identity.chains)]
+        self._pinned = {pin for anchor in anchors for pin in anchor.tips}
+        self._confirmed = set(self._tips)
+        self._headers = Scratch()
+        self._late: dict[bytes, list[Header]] = {}
+
+    def close(self) -> None:
+        self._headers.close()
+
+    def read(self, ends: Iterable[Tip], only: bytes = b"") -> Iterator[None]:
+        """Check each chain up to its end, yielding at each entry. Keeps the headers of `only`, or of all."""
+        for end in ends:
+            for key, flat, header in self._follow(end.chain, end.length):
+                if header.thread.startswith(only):
+                    self._headers.put(header.thread + header.position.to_bytes(5) + key, flat)
+                self._result.entries += 1
+                yield
+        beyond = min(len(self._tips), 0xFFFF).to_bytes(2)
+        for key, _ in self._view.scan("journal", beyond, prefix_end(b""), 1):
+            self._report("altered", f"journal row {key.hex()} belongs to no chain")
+
+    def _follow(self, chain: int, end: int | None = None) -> Iterator[tuple[bytes, bytes, Header]]:
+        _, length, link = self._tips[chain]
+        low = journal_key(chain, length) + b"\0" if length else chain.to_bytes(2)
+        high = prefix_end(chain.to_bytes(2) if end is None else journal_key(chain, end % (1 << 48)))
+        for key, row in rows(self._view, "journal", low, high):
+            sequence, flat = int.from_bytes(key[2:8]), row[:-LINK_BYTES]
+            name, header = self._entry_name(chain, sequence), None
+            try:
+                header = checked_header(flat)
+            except Damaged:
+                self._report("altered", f"{name} is malformed")
+            if sequence > length + 1:
+                lost = f" and the {sequence - length - 2} after it are" if sequence > length + 2 else " is"
+                self._report("missing", f"{self._entry_name(chain, length + 1)}{lost} not in the store")
+            elif header and (len(key), header.chain, header.sequence) != (8, chain, sequence):
+                self._report("altered", f"{name} is out of its place", header)
+            elif header and next_link(link, header_digest(flat, header.thread)) != row[-LINK_BYTES:]:
+                self._report("altered", f"{name} does not match its link in the chain", header)
+            length, link = sequence, row[-LINK_BYTES:]
+            self._tips[chain] = reached = Tip(chain, length, link)
+            if reached in self._pinned:
+                self._confirmed.add(reached)
+            if header:
+                yield key, flat, header
+
+    def _entry_name(self, chain: int, sequence: int) -> str:
+        return f"journal entry {sequence}" + (f" of chain {chain}" if len(self._tips) > 1 else "")
+
+    def _report(self, kind: FindingKind, message: str, header: Header | None = None) -> None:
+        self._result.add(Finding(kind, message, number=header.thread.hex() if header else None))
+
+    def check_anchors(self) -> None:
+        """Call it after reading every chain."""
+        if self._anchors:
+            for objection in objections(self._anchors, self._identity.id, self._against):
+                self._report("anchor", objection)
+            vouched = dict(sorted((chain, length) for chain, length, _ in self._confirmed))
+            self._result.newer_than_anchor = sum(tip.length - vouched[tip.chain] for tip in self._tips)
+
+    def _against(self, anchor: Anchor) -> Iterator[str]:
+        if len(anchor.tips) != len(self._tips):
+            yield f"lists {len(anchor.tips)} chains, and the store has {len(self._tips)}"
+        for pin, tip in zip(anchor.tips, self._tips, strict=False):
+            name = self._entry_name(pin.chain, pin.length)
+            if pin.length > tip.length:
+                yield f"pins {name}, but the journal ends at {tip.length}: it is cut short or an old copy"
+            elif pin not in self._confirmed:
+                yield f"does not match {name}: the history up to there was rewritten"
+
+    def next_thread(self, low: bytes) -> bytes | None:
+        """The least thread number from `low` on."""
+        return next((key[:NUMBER_BYTES] for key, _ in self._headers.rows(low, prefix_end(b""))), None)
+
+    def headers(self, number: bytes) -> Iterator[Header]:
+        """A thread's headers, by position."""
+        yield from (read_header(flat) for _, flat in self._headers.rows(number))
+        yield from self._late.get(number, ())
+
+    def catch_up(self) -> None:
+        """Read what was written since the last reading."""
+        for chain in range(len(self._tips)):
+            for _, _, header in self._follow(chain):
+                self._late.setdefault(header.thread, []).append(header)
+
+    def late_entries(self, number: bytes) -> int:
+        return len(self._late.get(number, ()))

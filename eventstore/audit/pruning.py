@@ -1,0 +1,174 @@
+"""Choosing which commits to prune."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
+from typing import NamedTuple
+
+import attrs
+
+from ..checkpoints import Checkpoint
+from ..codec import decode
+from ..errors import Erased, Refused
+from ..objects import now
+from ..removal import remove_commits
+from ..store import Store
+from ..threads import Thread
+
+_UNNAMED = re.compile(r"main|fork-\d+")
+
+
+@attrs.frozen
+class Pruned:
+    """What a prune took from one thread, or would take."""
+
+    thread: str
+    commits: list[str]
+    """Their hashes, oldest first."""
+    kept: int
+
+
+def prune(
+    store: Store,
+    thread: str | None = None,
+    *,
+    older_than: timedelta | None = None,
+    abandoned: bool = False,
+    keep_last: int | None = None,
+    dry_run: bool = False,
+    actor: str | None = None,
+    message: str | None = None,
+) -> list[Pruned]:
+    """Remove the commits that meet all the given conditions, from one thread or from every thread.
+
+    `keep_last` counts along each branch. `abandoned` means not on the way to HEAD, a tag, a branch that
+    contains HEAD or a branch that someone named. HEAD, tagged commits and whatever a surviving commit
+    needs always stay. A subgraph's commits go with the step that ran it. `gc` then frees the bytes.
+    """
+    if older_than is None and keep_last is None and not abandoned:
+        raise Refused("nothing says what to prune", "Give an age, a number to keep, or abandoned branches.")
+    if (keep_last is not None and keep_last < 1) or (older_than is not None and older_than < timedelta()):
+        raise Refused("keep at least 1 checkpoint, and give no negative age", "To remove a thread, erase it.")
+    cutoff = None if older_than is None else now() - older_than // timedelta(microseconds=1)
+    done = []
+    for found in store.threads() if thread is None else [store.thread(thread)]:
+        with suppress(Erased):
+            shape = _Shape(found)
+            kept = shape.with_needed(shape.spared(cutoff, abandoned, keep_last))
+            if doomed := [id for id in shape.nodes if id not in kept]:
+                if not dry_run:
+                    remove_commits(found, doomed, actor=actor, message=message)
+                done.append(Pruned(found.name, [id.hex() for id in doomed], len(kept)))
+    return done
+
+
+def with_needed(thread: Thread, kept: Collection[bytes]) -> set[bytes]:
+    """The ids in `kept`, and those of the commits without which they could not be read or continued."""
+    return _Shape(thread).with_needed(kept)
+
+
+class _Node(NamedTuple):
+    parent: bytes | None
+    time: int
+    namespace: str
+    checkpoint_id: str
+    enclosing: str | None
+    """For a subgraph's commit, the checkpoint id of the main graph's."""
+    subgraphs: tuple[tuple[str, str], ...]
+    needs_parent: bool
+
+
+class _Shape:
+    """How a thread's commits hang together, oldest first."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._head, self._refs = thread.summary().head_id, thread.refs()
+        self.nodes: dict[bytes, _Node] = {}
+        newest: dict[str, bytes] = {}
+        for checkpoint in thread.history(None, oldest_first=True):
+            commit = checkpoint.commit
+            parent = checkpoint.parents[0] if checkpoint.parents else None
+            self.nodes[checkpoint.id] = _Node(
+                parent,
+                commit.time,
+                commit.namespace,
+                commit.checkpoint_id,
+                commit.enclosing.get(""),
+                tuple(commit.subgraphs.items()),
+                _needs_parent(checkpoint),
+            )
+            if commit.namespace and ":" not in commit.namespace and commit.engine == "langgraph":
+                newest[commit.namespace] = checkpoint.id
+        self._memories = list(newest.values())
+        """LangGraph continues a persistent subgraph from its last commit, whichever step ran it."""
+
+    def _ancestry(self, id: bytes | None) -> Iterator[bytes]:
+        while id is not None and id in self.nodes:
+            yield id
+            id = self.nodes[id].parent
+
+    def spared(self, cutoff: int | None, abandoned: bool, keep_last: int | None) -> set[bytes]:
+        """The commits that miss one of the conditions, with their subgraphs' commits."""
+        kept = {ref.id for ref in self._refs if ref.kind == "tag"}.union(
+            islice(self._ancestry(self._head), 1)
+        )
+        if cutoff is not None:
+            kept.update(id for id, node in self.nodes.items() if node.time >= cutoff)
+        if keep_last is not None:
+            for tip in {self._head, *(ref.id for ref in self._refs if ref.kind == "branch")}:
+                kept.update(islice(self._ancestry(tip), keep_last))
+        if abandoned:
+            kept |= self._in_use()
+        return kept.union(self._followers(kept), self._memories)
+
+    def _in_use(self) -> set[bytes]:
+        onward = {self._head}
+        for id, node in self.nodes.items():
+            if node.parent is not None and node.parent in onward:
+                onward.add(id)
+        named = (ref.id for ref in self._refs if ref.kind == "tag" or not _UNNAMED.fullmatch(ref.name))
+        used: set[bytes] = set()
+        for tip in onward.union(named):
+            for id in self._ancestry(tip):
+                if id in used:
+                    break
+                used.add(id)
+        return used
+
+    def _followers(self, kept: Collection[bytes]) -> Iterable[bytes]:
+        """Subgraphs' commits whose step is kept, or may be yet to be written."""
+        roots = {node.checkpoint_id: id for id, node in self.nodes.items() if not node.namespace}
+        after_every_loss = True
+        for id, node in reversed(self.nodes.items()):
+            if not node.namespace:
+                after_every_loss = after_every_loss and id in kept
+            elif node.enclosing in roots:
+                if roots[node.enclosing] in kept:
+                    yield id
+            elif node.enclosing is None or after_every_loss:
+                yield id
+
+    def with_needed(self, ids: Iterable[bytes]) -> set[bytes]:
+        nested = {
+            (node.namespace, node.checkpoint_id): id for id, node in self.nodes.items() if node.namespace
+        }
+        kept: set[bytes] = set()
+        waiting: list[bytes | None] = list(ids)
+        while waiting:
+            if (id := waiting.pop()) is not None and id not in kept and (node := self.nodes.get(id)):
+                kept.add(id)
+                waiting += map(nested.get, node.subgraphs)
+                waiting.append(node.parent if node.needs_parent else None)
+        return kept
+
+
+def _needs_parent(checkpoint: Checkpoint) -> bool:
+    """LangGraph rebuilds a `DeltaChannel` from the writes of each ancestor since its last snapshot."""
+    commit = checkpoint.commit
+    if commit.engine != "langgraph" or commit.metadata is None:
+        return False
+    return bool(decode(commit.metadata).get("counters_since_delta_snapshot"))
