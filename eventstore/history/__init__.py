@@ -3,7 +3,7 @@
 from .bisection import bisect
 from .blaming import Attribution, blame
 from .causes import Cause, why
-from .changes import Change, changed_keys, diff
+from .changes import Change, changed_keys, diff, diff_values
 from .firings import Effect, effects
 from .labels import author, label, names, subgraph_name
 from .paths import KeyPath, format_path, parse_path, step_into
@@ -36,6 +36,7 @@ __all__ = [
     "checkout",
     "delete_tag",
     "diff",
+    "diff_values",
     "effects",
     "find_object",
     "format_path",

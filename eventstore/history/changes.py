@@ -56,6 +56,11 @@ def diff(old: Checkpoint | None, new: Checkpoint, path: str | Sequence[str | int
     ]
 
 
+def diff_values(old: Any, new: Any) -> list[Change]:
+    """The same for two pieces of plain data."""
+    return list(_values((), old, new))
+
+
 def _at_path(old: Checkpoint | None, new: Checkpoint, path: KeyPath) -> list[Change]:
     try:
         before = (path, _ABSENT) if old is None else locate(old, path)

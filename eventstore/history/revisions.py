@@ -96,17 +96,15 @@ def _near(thread: Thread, name: str) -> str:
     return did_you_mean(name, known) or "`elsewhen log THREAD --all` lists the commits and their names."
 
 
-def find_object(thread: Thread, prefix: str) -> StoredObject:
+def find_object(thread: Thread, prefix: str) -> StoredObject | None:
     """The commit, event, tree or value whose hash starts with `prefix`. This reads the whole thread."""
-    matches: dict[str, StoredObject] = {}
-    if _HASH.fullmatch(prefix):
-        matches = {found.id.hex(): found for found in _objects(thread) if found.id.hex().startswith(prefix)}
-    if len(matches) == 1:
-        return matches.popitem()[1]
-    if matches:
+    if not _HASH.fullmatch(prefix):
+        return None
+    matches = {found.id.hex(): found for found in _objects(thread) if found.id.hex().startswith(prefix)}
+    if len(matches) > 1:
         hint = f"Did you mean {' or '.join(hash[:12] for hash in islice(matches, 5))}?"
         raise NotFound(f"{prefix!r} starts the hashes of {len(matches)} objects", hint)
-    raise NotFound(f"thread {thread.name!r} has no object {prefix!r}")
+    return next(iter(matches.values()), None)
 
 
 def _objects(thread: Thread) -> Iterator[StoredObject]:

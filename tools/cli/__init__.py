@@ -15,7 +15,10 @@ from .output import complain
 
 # The heading in --help, a module, and its verbs. A verb's function has its name, or that and an underscore.
 VERBS = [
-    ("Look at what happened", "listing", "threads"),
+    ("Look at what happened", "listing", "threads log effects"),
+    ("Look at what happened", "showing", "show diff"),
+    ("Look at what happened", "tracing", "blame why bisect"),
+    ("Name commits and move between them", "naming", "branch tag checkout reflog copy"),
 ]
 
 _HELP = """Git for agent runs: see what happened, try another way, and prove it later.

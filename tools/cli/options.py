@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import Annotated
 
 import typer
 
-from elsewhen.eventstore import Store, StoreError, Thread
+from elsewhen.eventstore import Store, StoreError, Thread, now
 
 DEFAULT_STORE = ".elsewhen"
 _COMPLETIONS = 200
+_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+_SECONDS = {form: n for unit, n in _UNITS.items() for form in (unit[0], unit[:3], unit, f"{unit}s")}
 
 
 def open_store(location: str | None, *, create: bool = False) -> Store:
@@ -34,6 +38,22 @@ def who(actor: str | None) -> str:
         return actor or getpass.getuser()
     except (KeyError, OSError):  # A container's user may have none.
         return f"uid {os.getuid()}"
+
+
+def parse_time(text: str) -> int:
+    """An age such as "2d" or "3 hours ago", or an ISO time, local unless it has a zone; in microseconds."""
+    text = text.strip()
+    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([a-z]+)(?: ago)?", text.lower())
+    if age and age[2] in _SECONDS:
+        return now() - round(float(age[1]) * _SECONDS[age[2]] * 1e6)
+    days_ago = {"today": 0, "yesterday": 1}.get(text.lower())
+    try:
+        spelled = text if days_ago is None else str(date.today() - timedelta(days_ago))
+        return round(datetime.fromisoformat(spelled).timestamp() * 1e6)
+    except (OverflowError, ValueError):
+        raise typer.BadParameter(
+            f"{text!r} is neither an age, such as 90m, 12h, 2d or 1w, nor a time such as 2027-03-01 14:00"
+        ) from None
 
 
 def _thread_names(context: typer.Context, incomplete: str) -> list[str]:
@@ -80,4 +100,14 @@ ActorOption = Annotated[
 ]
 MessageOption = Annotated[
     str | None, typer.Option("--message", "-m", metavar="TEXT", help="Why, for the record.")
+]
+LimitOption = Annotated[int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="At most N.")]
+SinceOption = Annotated[
+    int | None,
+    typer.Option(
+        "--since",
+        parser=parse_time,
+        metavar="WHEN",
+        help="Not older than this: 90m, 2d, or 2027-03-01 14:00.",
+    ),
 ]

@@ -22,6 +22,7 @@ Line = Sequence[Part]
 # Controls, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = r"\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_TEXT, _UNSAFE_IN_JSON = re.compile(rf"[\x00-\x1f{_UNSAFE}]"), re.compile(f"[{_UNSAFE}]")
+_IN_ASCII = str.maketrans(dict(zip("●◆○│├┴─╯✓✗", "**o||+-/+x", strict=True)) | {"→": "->", "…": "..."})
 
 
 def escaped(text: str) -> str:
@@ -35,6 +36,8 @@ def _console(stream: TextIO) -> Console:
 
 def _write(stream: TextIO, text: str) -> None:
     encoding = _console(stream).encoding
+    if not encoding.startswith("utf"):
+        text = text.translate(_IN_ASCII)
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
