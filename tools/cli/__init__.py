@@ -15,6 +15,7 @@ from .output import complain
 
 # The heading in --help, a module, and its verbs. A verb's function has its name, or that and an underscore.
 VERBS = [
+    ("Get started", "serve", "serve"),
     ("Look at what happened", "listing", "threads log effects"),
     ("Look at what happened", "showing", "show diff"),
     ("Look at what happened", "tracing", "blame why bisect"),

@@ -1,0 +1,93 @@
+"""The HTTP server
+
+The server is another process, and the client is the unmodified `langgraph_sdk`.
+"""
+
+import asyncio
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from . import peers
+from .harness import Limit
+
+SERVER = """
+import sys
+from elsewhen.eventstore import Store
+from elsewhen.tools.server import create_app, serve
+from tests.bench.rows_server import three_nodes
+
+app = create_app(Store.open(sys.argv[1]), {"three": three_nodes()})
+serve(app, port=0, ready=lambda url: print(url, flush=True))
+"""
+
+
+class Count(TypedDict):
+    n: int
+
+
+def three_nodes():
+    from elsewhen.graph import START, StateGraph
+
+    nodes = [(name, lambda state: {"n": state["n"] + 1}) for name in "abc"]
+    return StateGraph(Count).add_sequence(nodes).add_edge(START, "a")
+
+
+def start_server(side):
+    command, root = [sys.executable, "-c", SERVER, side.folder / "served"], Path(__file__).parents[2]
+    process = side.exits.enter_context(subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True))
+    side.exits.callback(process.terminate)
+    return process.stdout.readline().strip()
+
+
+async def seconds(work):
+    start = time.perf_counter()
+    await work
+    return time.perf_counter() - start
+
+
+async def costs(side):
+    """The median times of `runs.wait`, of a trivial request and of the run in process, measured in turn."""
+    from langgraph_sdk import get_client
+
+    app, rounds = three_nodes().compile(checkpointer=peers.saver(side)), []
+    async with get_client(url=start_server(side), api_key=None) as client:
+        for number in range(200):
+            thread = (await client.threads.create())["thread_id"]
+            served = await seconds(client.runs.wait(thread, "three", input={"n": 0}))
+            trivial = await seconds(client.assistants.count())
+            rounds.append((served, trivial, await seconds(app.ainvoke({"n": 0}, peers.config(number)))))
+        assert (await client.threads.get(thread))["values"] == {"n": 3}
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def overhead(side):
+    served, trivial, in_process = asyncio.run(costs(side))
+    return (served - in_process) / trivial
+
+
+def hundred_streams(side):
+    from langgraph_sdk import get_client
+
+    from elsewhen.eventstore.audit import verify
+
+    async def stream_all():
+        async with get_client(url=start_server(side), api_key=None) as client:
+
+            async def one(n):
+                thread = (await client.threads.create())["thread_id"]
+                parts = [part async for part in client.runs.stream(thread, "three", input={"n": n})]
+                return parts[-1].data != {"n": n + 3}
+
+            return sum(await asyncio.gather(*map(one, range(100))))
+
+    return asyncio.run(stream_all()) + len(verify(side.folder / "served").problems)
+
+
+ROWS = [
+    Limit("three-node runs.wait, less the run in process", overhead, 3, "trivial requests"),
+    Limit("100 streaming runs at once, then verify", hundred_streams, 0, "errors"),
+]

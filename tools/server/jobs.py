@@ -1,0 +1,108 @@
+"""One run on this server, from its admission to its record's last write. Everything here blocks."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+import attrs
+
+from elsewhen.eventstore import Checkpoint, ConflictError, StoreError, Thread, history, now, to_json
+
+from . import bodies
+from .feeds import Feed
+from .records import CancelAction, Run, RunLog, RunStatus
+
+
+def failure(error: BaseException) -> dict[str, str]:
+    return {"error": type(error).__name__, "message": str(error)}
+
+
+def head_hash(thread: Thread) -> str | None:
+    head = thread.summary().head_id
+    return None if head is None else head.hex()
+
+
+def open_questions(thread: Thread, answer: Any) -> tuple[str | None, list[Any]]:
+    """Where HEAD is, and the questions there that `answer` is meant for."""
+    questions = history.status(thread).questions
+    named = [question for question in questions if isinstance(answer, dict) and question.id in answer]
+    return head_hash(thread), [(question.id, to_json(question.value)) for question in named or questions]
+
+
+def already_answered() -> ConflictError:
+    return ConflictError(
+        "another run answered this question, or moved the thread on, at the same moment",
+        "Read the thread's state to see what it waits for now.",
+    )
+
+
+def roll_back(thread: Thread, run: Run) -> None:
+    """Put HEAD back where a run found it. The run's steps stay on their branch."""
+    if head_hash(thread) == run.start:
+        return
+    actor, message = run.metadata.get("actor"), f"run {run.id} was rolled back"
+    if run.start is not None:
+        history.checkout(thread, run.start, actor=actor, message=message)
+        return
+    # The thread was empty, so HEAD goes to a branch that has no commit yet.
+    branch = f"fork-{thread.summary().forks + 1}"
+    details = {"branch": branch, "actor": actor, "message": message}
+    thread.change(lambda ledger, index: ledger.point(index, "head", details, None))
+
+
+@attrs.define(eq=False)
+class Job:
+    log: RunLog
+    run: Run
+    request: bodies.NewRun
+    at: Checkpoint | None
+    """Where it was asked to start, if not at HEAD."""
+    feed: Feed
+    temporary: bool
+    """Its thread was made for it, and goes with it."""
+    asked: Any = None
+    """If it is an answer that has to wait: the `open_questions` when it arrived."""
+    cancelled: CancelAction | None = None
+    outcome: RunStatus | None = None
+    error: dict[str, str] | None = None
+    result: Any = None
+    work: asyncio.Task[None] | None = None
+    done: asyncio.Event = attrs.Factory(asyncio.Event)
+
+    def begin(self) -> None:
+        """Record that its turn has come."""
+        thread, command = self.log.thread, self.request.command
+        if command and self.asked and self.asked != open_questions(thread, command.resume):
+            raise already_answered()
+
+        def running(run: Run) -> Run:
+            if run.finished or run.cancel:
+                return run
+            return attrs.evolve(run, status="running", start=head_hash(thread), updated=now())
+
+        self.run = self.log.change(self.run, running)
+
+    def conclude(self) -> None:
+        thread = self.log.thread
+
+        def ended(run: Run) -> Run:
+            cancel, status = run.cancel or self.cancelled, self.outcome or "error"
+            if cancel == "rollback":
+                status = "interrupted"
+                if run.status == "running":
+                    roll_back(thread, run)
+            return attrs.evolve(
+                run,
+                status=status,
+                error=self.error,
+                request=run.request if run.status == "pending" else {},
+                end=head_hash(thread),
+                updated=now(),
+            )
+
+        self.run = self.log.change(self.run, ended)
+
+    def fail(self, error: StoreError) -> None:
+        """Tell this server's clients of an end that could not be recorded."""
+        self.run = attrs.evolve(self.run, status="error", error=self.error or failure(error))
