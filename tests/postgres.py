@@ -100,6 +100,28 @@ def running_postgres():
                 server.kill()
 
 
+@contextmanager
+def running_pooler(server, url):
+    """PgBouncer in transaction mode, with two connections for all its clients. Yields its URL."""
+    port = free_port()
+    (server.folder / "users").write_text(f'"tester" "{server.password}"')
+    (server.folder / "pooler.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n"
+        "server_round_robin = 1\nlog_connections = 0\nlog_disconnections = 0\n"
+    )
+    command = [find_program("pgbouncer"), "pooler.ini"]
+    with subprocess.Popen(
+        command, cwd=server.folder, user=OWNER, stderr=subprocess.PIPE, text=True
+    ) as pooler:
+        try:
+            assert any("process up" in line for line in pooler.stderr)
+            yield url.replace(f":{server.port}/", f":{port}/")
+        finally:
+            pooler.kill()
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """The server. A test may stop, kill or restart it."""

@@ -20,6 +20,7 @@ VERBS = [
     ("Look at what happened", "showing", "show diff"),
     ("Look at what happened", "tracing", "blame why bisect"),
     ("Name commits and move between them", "naming", "branch tag checkout reflog copy"),
+    ("Move threads", "transfer", "push pull"),
 ]
 
 _HELP = """Git for agent runs: see what happened, try another way, and prove it later.
