@@ -9,10 +9,10 @@ from .labels import author, label, names, subgraph_name
 from .paths import KeyPath, format_path, parse_path, step_into
 from .refs import Move, checkout, delete_tag, reflog, rename_branch, set_branch, set_tag
 from .revisions import find_object, resolve
-from .states import state, value_at, values, write_state, writes
+from .states import is_message, state, value_at, values, write_state
 from .statuses import Failure, Listed, Question, Status, StatusKind, list_threads, status
 from .views import view
-from .walking import LogEntry, all_tips, ancestry, log, nodes_run
+from .walking import LogEntry, all_tips, ancestry, log, nodes_run, with_parents
 
 __all__ = [
     "Attribution",
@@ -40,6 +40,7 @@ __all__ = [
     "effects",
     "find_object",
     "format_path",
+    "is_message",
     "label",
     "list_threads",
     "log",
@@ -59,6 +60,6 @@ __all__ = [
     "values",
     "view",
     "why",
+    "with_parents",
     "write_state",
-    "writes",
 ]

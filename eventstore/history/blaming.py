@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 from typing import Any
 
 import attrs
@@ -21,7 +21,7 @@ from .alignment import Items, align, signature
 from .labels import author, label, names
 from .paths import KeyPath, parse_path
 from .states import locate, plain, state
-from .walking import ancestry
+from .walking import with_parents
 
 _Mark = tuple[bytes, int]
 """A commit's id and address, which take far less memory than the commit."""
@@ -60,14 +60,10 @@ def blame(checkpoint: Checkpoint, path: str | Sequence[str | int] = ()) -> Itera
     return chain(others, *(_items(checkpoint, (key,)) for key in lists))
 
 
-def _with_parents(checkpoint: Checkpoint) -> Iterator[tuple[Checkpoint, Checkpoint | None]]:
-    return pairwise(chain(ancestry(checkpoint), [None]))  # type: ignore[arg-type]
-
-
 def _versions(checkpoint: Checkpoint, key: str) -> Iterator[tuple[Checkpoint, Blob | None]]:
     """Each commit that changed `key`, newest first, with the blob that it replaced."""
-    for commit, parent in _with_parents(checkpoint):
-        before = None if parent is None else parent.state().get(key)
+    for commit, parent in with_parents(checkpoint):
+        before = state(parent).get(key)
         if before is None or before.id != commit.state()[key].id:
             yield commit, before
         if before is None:
@@ -75,10 +71,10 @@ def _versions(checkpoint: Checkpoint, key: str) -> Iterator[tuple[Checkpoint, Bl
 
 
 def _keys(checkpoint: Checkpoint, keys: list[str]) -> Iterator[Attribution]:
-    blobs, origins = checkpoint.state(), {}
+    blobs, origins = checkpoint.state(), dict[str, Checkpoint]()
     pending = set(keys)
-    for commit, parent in _with_parents(checkpoint):
-        before = {} if parent is None else parent.state()
+    for commit, parent in with_parents(checkpoint):
+        before = state(parent)
         origins |= {key: commit for key in pending if key not in before or before[key].id != blobs[key].id}
         if not (pending := pending - origins.keys()):
             break

@@ -12,8 +12,8 @@ from ..threads import Thread
 from .changes import changed_keys
 from .labels import START, author
 from .paths import step_into
-from .states import state, writes
-from .walking import log
+from .states import state
+from .walking import with_parents
 
 
 @attrs.frozen
@@ -32,30 +32,29 @@ class Cause:
 
 def why(thread: Thread, checkpoint: Checkpoint, key: str) -> Iterator[Cause]:
     """The event that last changed `key`, those that changed what it was given, and so on, newest first."""
-    return _causes(thread, checkpoint, {str(step_into(state(checkpoint), key))})
+    return _causes(checkpoint, {str(step_into(state(checkpoint), key))})
 
 
-def _causes(thread: Thread, tip: Checkpoint, wanted: set[str]) -> Iterator[Cause]:
-    for entry in log(thread, [tip], nested=False):
-        checkpoint = entry.checkpoint
-        if not (changed := wanted.intersection(changed_keys(entry.parent, checkpoint))):
+def _causes(tip: Checkpoint, wanted: set[str]) -> Iterator[Cause]:
+    for checkpoint, parent in with_parents(tip):
+        if not (changed := wanted.intersection(changed_keys(parent, checkpoint))):
             continue
-        before, after, events = state(entry.parent), state(checkpoint), checkpoint.events()
-        tasks: set[str | None] = set()
+        before, after, events = state(parent), state(checkpoint), checkpoint.events()
+        nodes: set[str | None] = set()
         replaced: set[str] = set()
         needed: set[str] = set()
         for recorded in reversed(events):
             event = recorded.event
-            if wrote := {key: blob for key, blob in writes(event) if key in changed}:
+            if wrote := {key: blob for key, blob in event.writes if key in changed}:
                 given = tuple(key for key in before if _was_given(event, key))
                 # A value that is not what was written went through a reducer, so its past matters too.
                 replaced.update(
                     key for key, blob in wrote.items() if key in after and after[key].id == blob.id
                 )
                 needed.update(given)
-                tasks.add(event.task)
+                nodes.add(event.node)
                 yield Cause(checkpoint, recorded, tuple(wrote), given)
-            elif event.kind == "answer" and event.task in tasks:
+            elif event.kind == "answer" and event.node in nodes:
                 yield Cause(checkpoint, recorded, (), ())
         if not (wanted := (wanted - replaced | needed) & before.keys()):
             return

@@ -103,6 +103,7 @@ def checkout(
     def change(ledger: Ledger, index: ThreadIndex, target: Checkpoint) -> None:
         summary = index.summary
         named = index.ref(rev.strip()) if isinstance(rev, str) else None
+        branch: str | None
         if named is not None and named.kind == "branch":
             branch, id, address = named.name, named.id, named.address  # A run may just have moved it.
         else:

@@ -111,7 +111,9 @@ def _objects(thread: Thread) -> Iterator[StoredObject]:
     for _, record in thread.pack.records():
         checkpoint, events = contents(thread.pack, record)
         if checkpoint is not None:
-            yield from (checkpoint, checkpoint.tree(), *checkpoint.state().values())
+            yield checkpoint
+            yield checkpoint.tree()
+            yield from checkpoint.state().values()
             yield from filter(None, (checkpoint.commit.bookkeeping, checkpoint.commit.metadata))
         for recorded in events:
             yield recorded

@@ -1,4 +1,4 @@
-"""A commit's state as its users know it: without the channels in which LangGraph schedules its work."""
+"""A commit's state as plain data, and as files."""
 
 from __future__ import annotations
 
@@ -13,31 +13,27 @@ from ..blobs import Blob
 from ..checkpoints import Checkpoint
 from ..codec import decode, to_json
 from ..errors import Refused
-from ..objects import Event
 from .paths import KeyPath, descend, parse_path, step_into
 
-_INTERNAL = re.compile(r"(?:branch|join|start):|__(?:start__|pregel_|previous__|no_writes__|return__)")
 _RESERVED_BY_WINDOWS = re.compile(r"con|prn|aux|nul|com\d|lpt\d")
 
 
 def state(checkpoint: Checkpoint | None) -> Mapping[str, Blob]:
     """Each key's blob; nothing for None, which stands for the time before the first commit."""
-    if checkpoint is None:
-        return {}
-    return {key: blob for key, blob in checkpoint.state().items() if not _INTERNAL.match(key)}
-
-
-def writes(event: Event) -> list[tuple[str, Blob]]:
-    return [(key, blob) for key, blob in event.writes if not _INTERNAL.match(key)]
+    return {} if checkpoint is None else checkpoint.state()
 
 
 def values(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The state, decoded. A value whose class is not imported is an `Inert` record."""
-    return {key: decode(blob) for key, blob in state(checkpoint).items()}
+    return checkpoint.values()
 
 
 def plain(blob: Blob) -> Any:
     return to_json(decode(blob))
+
+
+def is_message(value: Any) -> bool:
+    """Whether plain data is that of a LangChain message."""
+    return isinstance(value, dict) and value.keys() >= {"type", "content", "additional_kwargs"}
 
 
 def locate(checkpoint: Checkpoint, path: KeyPath) -> tuple[KeyPath, Any]:
@@ -58,7 +54,7 @@ def write_state(checkpoint: Checkpoint, folder: str | os.PathLike[str]) -> dict[
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Refused(f"{folder} is not an empty folder", "Name a new one, so that nothing is overwritten.")
-    found = values(checkpoint)
+    found = checkpoint.values()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     files: dict[str, Path] = {}
     taken: set[str] = set()

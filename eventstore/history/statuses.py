@@ -80,18 +80,24 @@ def status(thread: Thread, checkpoint: Checkpoint | None = None) -> Status:
 
 def _unsettled(thread: Thread, checkpoint: Checkpoint) -> Iterator[Event]:
     """The questions that are open and the errors that nothing has superseded."""
-    tasks: dict[str | None, dict[str | None, Event]] = {}
+    errors: dict[str | None, Event] = {}
+    questions: dict[str | None, Event] = {}
+    finished = set()
     for recorded in thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace).events:
         event = recorded.event
-        open_events = tasks.setdefault(event.task, {})
-        if event.kind in ("write", "error"):
-            open_events.clear()
-        if event.kind in ("question", "answer"):
-            open_events.pop("error", None)
-            open_events.pop(event.details.get("id"), None)
-        if event.kind in ("question", "error"):
-            open_events[event.details.get("id", "error")] = event
-    return (event for open_events in tasks.values() for event in open_events.values())
+        errors.pop(event.task, None)
+        if event.kind == "error":
+            errors[event.task] = event
+        elif event.kind == "question":
+            questions[event.details.get("id")] = event
+        elif event.kind == "answer":
+            questions.pop(event.details.get("id"), None)
+        elif event.kind == "write":
+            finished.add(event.task)
+    yield from errors.values()
+    yield from (
+        event for event in questions.values() if event.task not in finished and event.task not in errors
+    )
 
 
 def list_threads(

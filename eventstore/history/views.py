@@ -17,7 +17,7 @@ from .causes import Cause
 from .changes import Change
 from .labels import author, label
 from .paths import format_path
-from .states import plain, writes
+from .states import plain
 from .statuses import Time
 from .walking import LogEntry
 
@@ -76,7 +76,7 @@ def _event(recorded: Recorded) -> dict[str, Any]:
         "actor": event.actor,
         "code": event.code,
         "reads": None if event.reads is None else list(event.reads),
-        "writes": [{"key": key, "value": plain(blob)} for key, blob in writes(event)],
+        "writes": [{"key": key, "value": plain(blob)} for key, blob in event.writes],
         "attachments": {name: plain(blob) for name, blob in event.attachments.items()},
         "details": to_json(dict(event.details)),
         "follows": event.follows,

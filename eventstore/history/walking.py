@@ -30,9 +30,14 @@ class LogEntry:
 
 def ancestry(checkpoint: Checkpoint | None) -> Iterator[Checkpoint]:
     """The commit, its parent, and so on to the first."""
+    return (commit for commit, _ in with_parents(checkpoint))
+
+
+def with_parents(checkpoint: Checkpoint | None) -> Iterator[tuple[Checkpoint, Checkpoint | None]]:
     while checkpoint is not None:
-        yield checkpoint
-        checkpoint = checkpoint.parent(_READ_AHEAD)
+        parent = checkpoint.parent(_READ_AHEAD)
+        yield checkpoint, parent
+        checkpoint = parent
 
 
 def all_tips(thread: Thread) -> list[Checkpoint]:

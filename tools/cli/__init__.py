@@ -15,11 +15,13 @@ from .output import complain
 
 # The heading in --help, a module, and its verbs. A verb's function has its name, or that and an underscore.
 VERBS = [
+    ("Get started", "demonstrating", "demo"),
     ("Get started", "serve", "serve"),
     ("Look at what happened", "listing", "threads log effects"),
     ("Look at what happened", "showing", "show diff"),
     ("Look at what happened", "tracing", "blame why bisect"),
     ("Name commits and move between them", "naming", "branch tag checkout reflog copy"),
+    ("Run a graph", "executing", "run resume replay fork"),
     ("Move threads", "transfer", "push pull"),
 ]
 

@@ -127,7 +127,7 @@ def draw_log(
     *,
     joined: bool = True,
 ) -> bool:
-    """Print entries as they come, and say whether there were any. Those of a filtered log are not `joined`."""
+    """Print entries as they come; a filtered log's are not `joined`. Returns whether there were any."""
     lanes, names, any_shown = Lanes(), ref_names(thread), False
     for entry in entries:
         checkpoint, any_shown = entry.checkpoint, True
@@ -135,7 +135,7 @@ def draw_log(
             if row := lanes.join(checkpoint.id):
                 say((row, FAINT))
             mark = "◆" if checkpoint.commit.source == "update" else "●"
-            left, inset = lanes.place(checkpoint.id, entry.parent and entry.parent.id, mark), ""
+            left, inset = lanes.place(checkpoint.id, entry.parent.id if entry.parent else None, mark), ""
         else:
             inset = "  " * entry.depth
             left = (lanes.between() or "  ") + inset + "○ " if joined else inset

@@ -30,10 +30,6 @@ def _json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() >= {"type", "content", "additional_kwargs"}
-
-
 def _said(message: dict[str, Any]) -> str:
     content = message["content"]
     blocks = content if isinstance(content, list) else [content]
@@ -46,23 +42,23 @@ def _said(message: dict[str, Any]) -> str:
 
 def brief(value: Any, width: int = _WIDTH) -> str:
     """Plain data on one line, cut short if need be."""
-    if _is_message(value):
+    if history.is_message(value):
         return clipped(f"{value['type']}: {' '.join(_said(value)[: width * 2].split())}", width)
-    if isinstance(value, list) and value and _is_message(value[0]):
+    if isinstance(value, list) and value and history.is_message(value[0]):
         return clipped(f"[{'; '.join(brief(item, width) for item in value[:width])}]", width)
     return clipped(_json(value), width)
 
 
 def value_lines(value: Any) -> list[Line]:
     """Plain data in full: a message as who said what, text line by line, the rest as JSON."""
-    if _is_message(value):
+    if history.is_message(value):
         role = str(value["type"])
         first, *rest = _said(value).split("\n")
         return [
             [(f"{role}: ", _ROLE_STYLES.get(role, "bold")), first],
             *([" " * (len(role) + 2), line] for line in rest),
         ]
-    if isinstance(value, list) and any(map(_is_message, value)):
+    if isinstance(value, list) and any(map(history.is_message, value)):
         return item_lines(value)
     if isinstance(value, str) and "\n" in value:
         return [[("│ ", FAINT), line] for line in value.split("\n")]
@@ -133,7 +129,7 @@ def stat_lines(changes: Iterable[history.Change]) -> Iterator[Line]:
 def event_lines(recorded: Recorded) -> Iterator[Line]:
     event, details = recorded.event, recorded.event.details
     tokens = details.get("tokens")
-    facts = [
+    facts: list[Any] = [
         event.duration and duration(event.duration),
         tokens and counted(sum(tokens.values()), "token"),
         event.code and f"code {clipped(event.code, 14)}",
@@ -152,9 +148,9 @@ def event_lines(recorded: Recorded) -> Iterator[Line]:
         "  ",
         (", ".join(filter(None, facts)), FAINT),
     ]
-    for name, blob in (*history.writes(event), *event.attachments.items()):
-        if event.kind != "error":
-            yield [f"    {name}: {brief(to_json(decode(blob)))}"]
+    attached = [(name, event.attachments[name]) for name in ("given", "value") if name in event.attachments]
+    for name, blob in (*attached, *event.writes) if event.kind != "error" else ():
+        yield [f"    {name}: {brief(to_json(decode(blob)))}"]
     for name in ("effect", "error", "ignored", "cancelled"):
         if detail := details.get(name):
             yield [f"    {name}: {detail if isinstance(detail, str) else brief(to_json(detail))}"]

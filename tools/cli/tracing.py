@@ -113,8 +113,8 @@ def _cause_lines(cause: history.Cause) -> Iterator[Line]:
         reason,
         (given, FAINT),
     ]
-    for key, blob in history.writes(event) if cause.wrote else event.attachments.items():
-        if key in cause.wrote or not cause.wrote:
+    for key, blob in event.writes if cause.wrote else event.attachments.items():
+        if key in (cause.wrote or ["value"]):
             yield [
                 "    ",
                 (key if cause.wrote else f"to {event.node}", "cyan"),
