@@ -12,6 +12,7 @@ from .codec import (
     decode,
     encode,
     register,
+    split_items,
     to_json,
 )
 from .copying import copy_thread
@@ -88,5 +89,6 @@ __all__ = [
     "remove_commits",
     "require_extra",
     "send_thread",
+    "split_items",
     "to_json",
 ]

@@ -60,6 +60,11 @@ def prefix_end(prefix: bytes) -> bytes:
     return prefix + b"\xff" * (MAX_KEY + 1 - len(prefix))
 
 
+def last_of_chain(view: View, chain: int) -> Row | None:
+    prefix = chain.to_bytes(2)
+    return next(iter(view.scan("journal", prefix, prefix_end(prefix), 1, True)), None)
+
+
 def rows(
     view: View, table: Table, low: bytes = b"", high: bytes | None = None, *, reverse: bool = False
 ) -> Iterator[Row]:

@@ -14,7 +14,7 @@ import lmdb
 
 from ..errors import Damaged, NotAStore, StorageFailure, StoreClosed, StoreError
 from ..forks import guard, no_fork
-from . import PAGE_BYTES, Row, T, Table, Transaction, lmdb_folder, rows
+from . import PAGE_BYTES, Row, T, Table, Transaction, last_of_chain, lmdb_folder, rows
 from .lmdb_folder import DATA, OpenFile
 
 _READER_CHECK_EVERY = 1000
@@ -31,8 +31,8 @@ _DAMAGE = (
 
 
 class _Transaction:
-    def __init__(self, txn: Any, tables: dict[Table, Any]) -> None:
-        self._txn, self._tables = txn, tables
+    def __init__(self, txn: Any, tables: dict[Table, Any], chain: int = 0) -> None:
+        self._txn, self._tables, self._chain = txn, tables, chain
         self.deleted = False
 
     def get(self, table: Table, key: bytes) -> bytes | None:
@@ -57,8 +57,7 @@ class _Transaction:
         return page
 
     def last_entry(self) -> Row | None:
-        cursor = self._txn.cursor(self._tables["journal"])
-        return cursor.item() if cursor.last() else None
+        return last_of_chain(self, self._chain)
 
     def put(self, table: Table, key: bytes, value: bytes) -> None:
         # Appending leaves pages full. It is refused unless the key is the table's greatest.
@@ -136,22 +135,22 @@ class _Database:
             except (lmdb.Error, OSError) as error:
                 raise explain(self.folder, error) from error
 
-    def write(self, change: Callable[[Transaction], T]) -> T:
+    def write(self, chain: int, change: Callable[[Transaction], T]) -> T:
         with self._writing:
             while True:
                 try:
-                    return self._attempt(self._file or self._opened(), change)
+                    return self._attempt(self._file or self._opened(), chain, change)
                 except (lmdb.MapFullError, lmdb.MapResizedError) as error:
                     self._resize(grow=isinstance(error, lmdb.MapFullError))
                 except (lmdb.Error, OSError) as error:
                     raise explain(self.folder, error) from error
 
-    def _attempt(self, file: OpenFile, change: Callable[[Transaction], T]) -> T:
+    def _attempt(self, file: OpenFile, chain: int, change: Callable[[Transaction], T]) -> T:
         self._writes += 1
         if self._writes % _READER_CHECK_EVERY == 0:  # A killed reader would make the file grow forever.
             file.env.reader_check()
         with file.env.begin(write=True) as txn:
-            transaction = _Transaction(txn, file.tables)
+            transaction = _Transaction(txn, file.tables, chain)
             result = change(transaction)
             if transaction.deleted:
                 # LMDB never writes a page that one transaction both took and freed. If that is the last
@@ -214,7 +213,7 @@ class LmdbBackend:
         return self._open().read(_Transaction.scan, table, low, high, limit, reverse)
 
     def write(self, chain: int, change: Callable[[Transaction], T]) -> T:
-        return self._open().write(change)
+        return self._open().write(chain, change)
 
     def purge(self, progress: Callable[[int], None]) -> None:
         def source(table: Table) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ..errors import StoreClosed
 from ..forks import guard
-from . import PAGE_BYTES, TABLES, Row, T, Table, Transaction, prefix_end
+from . import PAGE_BYTES, TABLES, Row, T, Table, Transaction, last_of_chain
 
 
 class _Rows:
@@ -43,6 +43,7 @@ class MemoryBackend:
         self._tables = {table: _Rows() for table in TABLES}
         self._replaced: list[tuple[_Rows, bytes, bytes | None]] = []
         self._lock = threading.RLock()
+        self._chain = 0
         self._closed = False
         guard(self)
 
@@ -76,7 +77,7 @@ class MemoryBackend:
             return page
 
     def last_entry(self) -> Row | None:
-        return next(iter(self.scan("journal", b"", prefix_end(b""), 1, reverse=True)), None)
+        return last_of_chain(self, self._chain)
 
     def put(self, table: Table, key: bytes, value: bytes) -> None:
         rows = self._tables[table]
@@ -94,6 +95,7 @@ class MemoryBackend:
     def write(self, chain: int, change: Callable[[Transaction], T]) -> T:
         with self._lock:
             self._table("meta")
+            self._chain = chain
             try:
                 return change(self)
             except BaseException:

@@ -60,6 +60,7 @@ def test_a_change_that_raises_leaves_nothing(backend):
 def test_last_entry_is_the_chains_greatest(backend):
     assert backend.write(0, lambda txn: txn.last_entry()) is None
     put_all(backend, "journal", [(journal_key(0, n), bytes([n])) for n in (1, 2, 3)])
+    backend.write(1, lambda txn: txn.put("journal", journal_key(1, 1), b"another chain"))
     assert backend.write(0, lambda txn: txn.last_entry()) == (journal_key(0, 3), b"\3")
 
 
