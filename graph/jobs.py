@@ -1,0 +1,339 @@
+"""Carrying out one task: its node, with retries, then its routers, and the events that tell of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar, Token
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from elsewhen.eventstore import NOTHING, Blob, Event, StoreError, decode, encode, now
+
+from .agenda import STORED, Target, Task, derive_id
+from .blueprint import Action, Node
+from .configs import JOB
+from .cursor import Log
+from .errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from .fingerprint import code_fingerprint
+from .namespaces import task_namespace
+from .progress import BLANK, TaskRecord
+from .results import Result, read_output, stored_result, targets_of
+from .schema import Write
+from .types import START, Config, ExecutionInfo, RetryPolicy, Runtime
+
+if TYPE_CHECKING:
+    from .drivers import Driver
+    from .runs import Run
+
+CURRENT: ContextVar[Job | None] = ContextVar("elsewhen_job", default=None)
+LANES: ContextVar[tuple[int, ...]] = ContextVar("elsewhen_lanes", default=())
+"""Which of a task's concurrent strands is running. Each numbers its own questions and calls of subgraphs."""
+_ROUTING = (0,)
+
+
+class Job:
+    """Every step makes one, so what few jobs need is a default of the class, or is made on first use."""
+
+    node: Node | None = None
+    """None for the task that takes in the input, and for an edit that only needs its routers run."""
+    input: Any = None
+    alone = False
+    """Whether it is the only task of its step, and so may merge its writes straight into the state."""
+    error: BaseException | None = None
+    logged = False
+    """Whether `log` has the event of its result."""
+    follows: str | None = None
+    attempt = 1
+    started = duration = 0
+    questions = calls = 0
+    """How many questions it has asked, and how many graphs it has called."""
+    rejected: str | None = None
+    """The id of a question whose answer did not fit its schema."""
+    tokens: Mapping[str, int] | None = None
+    children: Mapping[str, str] = NOTHING
+    subgraphs: Mapping[str, str] = NOTHING
+
+    def __init__(
+        self, run: Run, task: Task, step: int, record: TaskRecord = BLANK, result: Result | None = None
+    ) -> None:
+        self.run, self.task, self.step, self.record, self.result = run, task, step, record, result
+        self.log: Log = list(record.events)
+        program = run.program
+        if result is None and record.result is not None:
+            self._recall(record.result.event)
+        elif result is None and task.node == START:
+            self.result = Result()  # Its input was pruned.
+        elif result is None:
+            self.node = program.node(task.node)
+            if (parcel := task.parcel) is None:
+                self.input = self.node.input.build(run.cursor.state.values, run.last_step - step)
+            elif parcel.arg is STORED and parcel.blob is not None:
+                self.input = decode(parcel.blob, program.classes, strict=True)
+            else:
+                self.input = parcel.arg
+        if self.result is not None and task.node not in program.branches:
+            self.result.routes = ()
+
+    def _recall(self, event: Event) -> None:
+        self.result, self.logged = stored_result(self.run.program, event), True
+        self.subgraphs = event.details.get("subgraphs", NOTHING)
+
+    @property
+    def finished(self) -> bool:
+        return self.result is not None and self.result.routes is not None
+
+    @property
+    def writes(self) -> Sequence[Write]:
+        return self.result.writes if self.result else ()
+
+    @property
+    def choice(self) -> tuple[str, Sequence[Target]]:
+        """Its node, and where its `Command` and its routers lead."""
+        assert self.result is not None and self.result.routes is not None
+        goto, routes = self.result.goto, self.result.routes
+        return self.task.node, [*goto, *routes] if goto else routes
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it may have run before, and left subgraphs half done."""
+        return self.attempt > 1 or self.run.resuming
+
+    @property
+    def only_blocks(self) -> bool:
+        """Whether it can run on a thread from start to end, never needing an event loop."""
+        if self.result is None and self.node and (self.node.action.acall or self.node.retry):
+            return False
+        return not any(branch.action.acall for branch in self.run.program.branches.get(self.task.node, ()))
+
+    async def perform(self, driver: Driver) -> None:
+        """Run it, in a context of its own. Never raises: a failure or a pause is left in `error`."""
+        if CURRENT.set(self).old_value is not Token.MISSING:
+            LANES.set(())
+        self.started = now()
+        try:
+            if self.run.trace is None:
+                await self._perform(driver, None)
+            else:
+                with self.run.trace.task(self.task.node, self.config, self.input) as span:
+                    try:
+                        await self._perform(driver, span)
+                    finally:
+                        self.tokens = span.tokens
+        except BaseException as error:
+            self.error = error
+        self.duration = now() - self.started
+
+    async def _perform(self, driver: Driver, span: Any) -> None:
+        program, state, node = self.run.program, self.run.cursor.state, self.node
+        retry = node.retry if node else ()
+        if (result := self.result) is None:
+            output = await (self._retrying(self._call_node, driver) if retry else self._call_node(driver))
+            result = read_output(program, program.blueprint.state, program.fields, output, state.saved)
+            if state.saved:
+                result.blobs = state.encode(result.writes, self.alone)
+            if span is not None:
+                span.output = output
+        if self.task.node not in program.branches:
+            self.result, result.routes = result, ()
+            return
+        if self.alone and not state.merged:
+            state.merge(result.writes)
+        self._view = state.values if state.merged else state.preview(result.writes)
+        self.result = result
+        LANES.set(_ROUTING)
+        result.routes = await (self._retrying(self._route, driver) if retry else self._route(driver))
+
+    async def _call_node(self, driver: Driver) -> Any:
+        assert self.node is not None
+        action = self.node.action
+        try:
+            return await driver.call(action, self.input, self._arguments(action) if action.wants else NOTHING)
+        except ParentCommand as command:
+            if command.command.graph != self.namespace:
+                raise
+            return attrs.evolve(command.command, graph=None)
+
+    async def _route(self, driver: Driver) -> Any:
+        run, destinations = self.run, []
+        for branch in run.program.branches[self.task.node]:
+            action, input = branch.action, branch.input.build(self._view, run.last_step - self.step)
+            choice = await driver.call(action, input, self._arguments(action) if action.wants else NOTHING)
+            destinations += branch.targets(choice)
+        return targets_of(run.program, destinations, run.cursor.state.saved)
+
+    async def _retrying(self, attempt: Callable[[Driver], Awaitable[Any]], driver: Driver) -> Any:
+        assert self.node is not None
+        while True:
+            try:
+                return await attempt(driver)
+            except GraphBubbleUp:
+                raise
+            except Exception as error:
+                policy = next((policy for policy in self.node.retry if policy.covers(error)), None)
+                if policy is None or self.attempt >= policy.max_attempts or self.root.rejected:
+                    raise
+            await driver.sleep(_backoff(policy, self.attempt))
+            self.attempt += 1
+            self._numbers.clear()
+
+    def _arguments(self, action: Action) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in action.wants}
+
+    @cached_property
+    def namespace(self) -> str:
+        return task_namespace(self.run.cursor.namespace, self.task)
+
+    @property
+    def root(self) -> Job:
+        """The task of the root graph that this one is, or runs within."""
+        return self if self.run.caller is None else self.run.caller.root
+
+    @property
+    def saved(self) -> Job | None:
+        """The nearest task, from this one outwards, whose graph has checkpoints."""
+        return self if self.run.cursor.recorder else self.run.caller and self.run.caller.saved
+
+    def next_question(self) -> str:
+        """The id of the next question that this task asks: the same each time that its node starts over."""
+        self.questions += 1
+        return derive_id(f"{self.task.id}?{self._next_number('question')}").replace("-", "")
+
+    def next_call(self) -> str:
+        """The name of the next call that this task makes of a graph."""
+        self.calls += 1
+        numbers = self._next_number("call")
+        return self.namespace if numbers == (0,) else "|".join([self.namespace, *map(str, numbers)])
+
+    def _next_number(self, kind: str) -> tuple[int, ...]:
+        lanes = LANES.get()
+        with self.run.lock:
+            self._numbers[kind, lanes] += 1
+            return (*lanes, self._numbers[kind, lanes] - 1)
+
+    @cached_property
+    def _numbers(self) -> Counter[tuple[str, tuple[int, ...]]]:
+        return Counter()
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        return ("__pregel_push",) if self.task.parcel else self.run.program.triggers(self.task.node)
+
+    @property
+    def config(self) -> Config:
+        if (config := vars(self).get("_config")) is None:
+            config = self._config = self._new_config()
+        return config
+
+    def _new_config(self) -> Config:
+        base, cursor = self.run.config, self.run.cursor
+        config = {key: value for key, value in base.items() if key not in ("run_id", "run_name")}
+        config["configurable"] = base["configurable"] | {
+            "checkpoint_map": {**cursor.enclosing, cursor.namespace: cursor.checkpoint_id},
+            "checkpoint_id": None,
+            "checkpoint_ns": self.namespace,
+            JOB: self,
+        }
+        config["metadata"] = base["metadata"] | {
+            **({"thread_id": thread} if (thread := base["configurable"].get("thread_id")) else NOTHING),
+            "langgraph_step": self.step,
+            "langgraph_node": self.task.node,
+            "langgraph_triggers": self.triggers,
+            "langgraph_path": self.task.path,
+            "langgraph_checkpoint_ns": self.namespace,
+            **(self.node.metadata if self.node else NOTHING),
+        }
+        return config
+
+    def writer(self, chunk: Any) -> None:
+        self.run.streams.emit("custom", chunk)
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        run, thread = self.run, self.run.config["configurable"].get("thread_id")
+        info = ExecutionInfo(
+            run.cursor.checkpoint_id,
+            self.namespace,
+            self.task.id,
+            None if thread is None else str(thread),
+            run.run_id,
+            self.attempt,
+            self.started / 1e6,
+        )
+        key = self.task.key if self.node and self.node.effects else None
+        return Runtime(
+            context=run.context, stream_writer=self.writer, execution_info=info, idempotency_key=key
+        )
+
+    def conclude(self, *, set_aside: bool = False) -> None:
+        """Log how it ended. If it is `set_aside` until its step can commit, the event keeps its routes."""
+        if self.run.cursor.recorder is None:
+            return
+        if self.result is not None and not self.logged:
+            self.log.append(self._result_event(self.result, set_aside))
+            self.logged = True
+        if isinstance(self.error, GraphInterrupt):
+            self.log += self.run.root.dialogue.question_events(self, self.error.interrupts)
+        elif self.error is not None and not isinstance(self.error, ParentCommand):
+            self.log.append(self.error_event(self.error))
+
+    def event(self, kind: Any, **fields: Any) -> Event:
+        cursor = self.run.cursor
+        return Event(kind, cursor.checkpoint_id, cursor.namespace, self.task.node, self.task.id, **fields)
+
+    def _result_event(self, result: Result, set_aside: bool) -> Event:
+        run, task, node = self.run, self.task, self.node
+        cursor = run.cursor
+        assert cursor.recorder is not None
+        details: dict[str, Any] = self._notes()
+        attachments: dict[str, Blob] = {"given": task.parcel.blob} if task.parcel and task.parcel.blob else {}
+        result.describe(details, attachments, set_aside)
+        return Event(
+            "write" if node else "input",
+            cursor.checkpoint_id,
+            cursor.namespace,
+            task.node,
+            task.id,
+            result.blobs,
+            self.started or now(),
+            self.duration,
+            node and code_fingerprint(node.action),
+            cursor.recorder.actor,
+            () if task.parcel or not node else run.program.reads[task.node],
+            attachments,
+            details,
+            self.follows,
+        )
+
+    def _notes(self) -> dict[str, Any]:
+        if not (self.tokens or self.questions or self.calls or self.follows or self.run.context is not None):
+            return {}
+        notes = {
+            "tokens": self.tokens,
+            "questions": self.questions,
+            "calls": self.calls,
+            "children": dict(self.children),
+            "subgraphs": dict(self.subgraphs),
+            "context": self.node and self.run.context_digest,
+            "reused": self.follows is not None,
+        }
+        return {name: value for name, value in notes.items() if value}
+
+    def error_event(self, error: BaseException, *, discards: bool = False) -> Event:
+        notes = {"discards": discards, "rejects": self.rejected, "tokens": self.tokens}
+        details = {name: value for name, value in notes.items() if value}
+        details["error"] = repr(error).encode(errors="backslashreplace").decode()
+        try:
+            attachments = {"value": encode(error, "error")}
+        except StoreError:
+            attachments = {}
+        return self.event("error", duration=self.duration, attachments=attachments, details=details)
+
+
+def _backoff(policy: RetryPolicy, attempt: int) -> float:
+    import random
+
+    interval = min(policy.max_interval, policy.initial_interval * policy.backoff_factor ** (attempt - 1))
+    return interval + random.uniform(0, 1) if policy.jitter else interval

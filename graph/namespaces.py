@@ -1,0 +1,103 @@
+"""Where a subgraph's commits are.
+
+A task's namespace is its graph's, then `|node:task id`. The first graph that the task calls uses that name,
+the next adds `|1`, and so on. A persistent subgraph leaves out ids and numbers, so that all its calls meet.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from elsewhen.eventstore import Checkpoint, NotFound, Thread
+
+from .agenda import Agenda, Task
+
+
+def task_namespace(namespace: str, task: Task) -> str:
+    return f"{namespace}|{task.node}:{task.id}" if namespace else f"{task.node}:{task.id}"
+
+
+def node_path(namespace: str) -> str:
+    """Only the names of the nodes."""
+    return "|".join(
+        part.partition(":")[0] for part in namespace.split("|") if ":" in part or not part.isdigit()
+    )
+
+
+def within(at: Checkpoint) -> dict[str, str]:
+    """The `enclosing` of a subgraph that a task of `at` calls."""
+    return {**at.commit.enclosing, at.commit.namespace: at.commit.checkpoint_id}
+
+
+def call_of(checkpoint: Checkpoint) -> str:
+    """The name of the call that made a subgraph's commit."""
+    return Agenda.of(checkpoint).caller or checkpoint.commit.namespace
+
+
+def caller_of(parent: Checkpoint, child: Checkpoint) -> Task | None:
+    """The task of `parent` that called the graph which `child` belongs to."""
+    if len(child.commit.enclosing) != len(parent.commit.enclosing) + 1:
+        return None
+    call, namespace = call_of(child) + "|", parent.commit.namespace
+    return next(
+        (t for t in Agenda.of(parent).tasks if call.startswith(task_namespace(namespace, t) + "|")), None
+    )
+
+
+def find_call(thread: Thread, parent: Checkpoint, call: str) -> Checkpoint | None:
+    """The latest commit that this call has made while `parent` waited for it."""
+    for namespace in (call, node_path(call)):
+        for child in thread.history(namespace):
+            if child.position < parent.position:
+                break
+            waited_at = child.commit.enclosing.get(parent.commit.namespace)
+            if waited_at == parent.commit.checkpoint_id and call_of(child) == call:
+                return child
+    return None
+
+
+def calls_at(thread: Thread, parent: Checkpoint) -> dict[str, list[Checkpoint]]:
+    """By task id, the latest commit of each graph that the tasks of `parent` have called."""
+    latest: dict[str, Checkpoint] = {}
+    enclosing = within(parent)
+    for child in thread.history(None):
+        if child.position <= parent.position:
+            break
+        if child.commit.enclosing == enclosing:
+            latest.setdefault(call_of(child), child)
+    calls = defaultdict(list)
+    for call, child in sorted(latest.items()):
+        own_part = call.removeprefix(parent.commit.namespace).lstrip("|").partition("|")[0]
+        calls[own_part.partition(":")[2]].append(child)
+    return calls
+
+
+def chain_to(thread: Thread, checkpoint: Checkpoint) -> list[Checkpoint]:
+    """The checkpoints that wait for `checkpoint`, from the root inwards, and then itself."""
+    enclosing = [thread.get(id, namespace) for namespace, id in checkpoint.commit.enclosing.items()]
+    return [*sorted(enclosing, key=lambda outer: len(outer.commit.enclosing)), checkpoint]
+
+
+def named_checkpoint(thread: Thread | None, thread_name: str, name: str) -> Checkpoint:
+    if thread is None:
+        raise NotFound(f"there is no thread {thread_name!r}, and so no checkpoint {name!r} in it")
+    return thread.get(name)
+
+
+def current(thread: Thread, namespace: str) -> Checkpoint | None:
+    """Where a namespace stands now. A persistent subgraph stands where HEAD has it."""
+    if not namespace or ":" in namespace:
+        return thread.latest(namespace)
+    head = thread.head()
+    return head and _persistent_at(thread, head, namespace)
+
+
+def _persistent_at(thread: Thread, at: Checkpoint, namespace: str) -> Checkpoint | None:
+    children = [child for calls in calls_at(thread, at).values() for child in calls]
+    for child in sorted(children, key=lambda child: child.position, reverse=True):
+        if child.commit.namespace == namespace and call_of(child) != namespace:
+            return child
+        if namespace.startswith(node_path(child.commit.namespace) + "|"):
+            return _persistent_at(thread, child, namespace)
+    id = at.commit.subgraphs.get(namespace)
+    return None if id is None else thread.get(id, namespace)

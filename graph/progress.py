@@ -1,0 +1,117 @@
+"""How far the step after a checkpoint has got, read from the events that started there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from elsewhen.eventstore import NOTHING, Checkpoint, Event, Recorded, Thread
+
+
+@attrs.define(eq=False)
+class TaskRecord:
+    events: list[Recorded] = attrs.Factory(list)
+    """All that the step's commit will name."""
+    result: Recorded | None = None
+    edit: Recorded | None = None
+    error: Event | None = None
+    """Its latest failure, unless it has got further since."""
+    stalled: bool = False
+    """Whether it failed or asked after its result was recorded, that is, in a router."""
+    asked: dict[str, Event] = attrs.Factory(dict)
+    """Every question that it ever asked, by id."""
+    questions: list[Event] = attrs.Factory(list)
+    """Those of its latest pause."""
+    answers: dict[str, Recorded] = attrs.Factory(dict)
+    claimed: bool = False
+    """Whether it was given an answer, and has not been heard of since."""
+
+    @property
+    def finished(self) -> bool:
+        return self.result is not None and not self.stalled
+
+    def add(self, recorded: Recorded) -> None:
+        event = recorded.event
+        if event.kind == "edit":
+            self.edit = self.edit or recorded
+            return
+        self.events.append(recorded)
+        if event.kind == "answer":
+            self.answers[event.details["id"]] = recorded
+            self.claimed = "floated" not in event.details
+        elif event.kind == "question":
+            self.asked[event.details["id"]] = event
+            self.questions = [*self.questions, event] if "part" in event.details else [event]
+            self.claimed, self.stalled, self.error = False, True, None
+        elif event.kind == "error":
+            self._fail(event)
+        elif event.kind in ("write", "input"):
+            self._discard_result()
+            self.result, self.claimed, self.stalled, self.error = recorded, False, False, None
+
+    def _fail(self, event: Event) -> None:
+        self.claimed = False
+        if "released" not in event.details:
+            self.error, self.stalled = event, True
+        if "discards" in event.details and self.result and self.result.event.kind == "write":
+            self._discard_result()
+        self.answers.pop(event.details.get("rejects", ""), None)
+
+    def _discard_result(self) -> None:
+        if self.result is not None:
+            self.events.remove(self.result)
+            self.result = None
+
+
+BLANK = TaskRecord()
+
+
+@attrs.define(eq=False)
+class Progress:
+    tasks: Mapping[str | None, TaskRecord] = NOTHING  # type: ignore[assignment]
+    """By task id. Under None are the answers that were given before any question."""
+    floating: list[Recorded] = attrs.Factory(list)
+    """Such an answer, if no question has taken it yet."""
+    floating_claimed: bool = False
+    children: Sequence[Checkpoint] = ()
+    last: int = 0
+
+    @staticmethod
+    def of(thread: Thread, checkpoint: Checkpoint) -> Progress:
+        activity = thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace)
+        tasks: dict[str | None, TaskRecord] = {}
+        progress = Progress(tasks, children=activity.children, last=activity.last)
+        for recorded in activity.events:
+            event = recorded.event
+            if event.task is None and event.kind not in ("answer", "error"):
+                continue
+            if event.task not in tasks:
+                tasks[event.task] = TaskRecord()
+            if event.task is None:
+                tasks[None].events.append(recorded)
+            else:
+                tasks[event.task].add(recorded)
+            progress._follow_floating(recorded)
+        return progress
+
+    def _follow_floating(self, recorded: Recorded) -> None:
+        event = recorded.event
+        if event.kind == "answer":
+            self.floating = [recorded] if event.task is None else []
+            self.floating_claimed = event.task is None
+        elif event.kind in ("error", "question"):
+            self.floating_claimed = False
+
+    def __getitem__(self, task_id: str | None) -> TaskRecord:
+        return self.tasks.get(task_id, BLANK)
+
+    @property
+    def claims(self) -> list[str | None]:
+        """The tasks that a run is acting on an answer for, or was when its process died."""
+        claimed = [task_id for task_id, record in self.tasks.items() if record.claimed]
+        return [None, *claimed] if self.floating_claimed else claimed
+
+
+FRESH = Progress()
+"""The progress of a step that has only just been scheduled."""
