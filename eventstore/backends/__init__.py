@@ -82,4 +82,4 @@ def rows(
             high = page[-1][0]
         else:
             low = page[-1][0] + b"\0"
-        limit = min(limit * 4, 512)
+        limit = min(limit * 4, 2048)
