@@ -1,0 +1,10 @@
+"""Real LangGraph on an elsewhen store; see docs/langgraph.md."""
+
+from elsewhen.eventstore import require_extra
+
+require_extra("langgraph", "langgraph", "langchain_core")
+
+from .foreign import allow_constructor  # noqa: E402
+from .saver import ElsewhenSaver  # noqa: E402
+
+__all__ = ["ElsewhenSaver", "allow_constructor"]
