@@ -144,8 +144,8 @@ class Config(Body):
     configurable: Json = {}
     metadata: Json = {}
     tags: list[str] = []
-    recursion_limit: int | None = Field(None, ge=1)
-    max_concurrency: int | None = Field(None, ge=1)
+    recursion_limit: int | None = Field(default=None, ge=1)
+    max_concurrency: int | None = Field(default=None, ge=1)
 
 
 class NewRun(At):

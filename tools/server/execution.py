@@ -11,7 +11,7 @@ from ..editing import config_at
 from ..loading import engine_of, engine_types
 from . import bodies
 from .records import Run
-from .service import assistant_id
+from .service import assistant_id, nodes_of
 
 INTERRUPT = "__interrupt__"
 
@@ -24,7 +24,7 @@ def check_request(graph: Any, request: bodies.NewRun) -> None:
     if engine_of(graph) != "langgraph" and "tools" in request.stream_mode:
         raise Refused("elsewhen's engine has no stream mode 'tools'", "'messages-tuple' has tools' results.")
     for names in (request.interrupt_before, request.interrupt_after):
-        if isinstance(names, list) and (unknown := [name for name in names if name not in graph.nodes]):
+        if isinstance(names, list) and (unknown := [name for name in names if name not in nodes_of(graph)]):
             raise Refused(f"cannot pause at {unknown[0]!r}: the graph has no such node")
 
 
@@ -88,7 +88,7 @@ class Translator:
 
     def events(self, chunk: tuple[Any, ...]) -> Iterator[tuple[str, str, Any]]:
         """The mode, name and data of each event that a chunk gives."""
-        namespace, mode, data = chunk if len(chunk) == 3 else ((), *chunk)
+        namespace, mode, data = chunk[0] if len(chunk) == 3 else (), chunk[-2], chunk[-1]
         suffix = "".join(f"|{part}" for part in namespace)
         if mode == "values" and not namespace:
             self._keep(data)

@@ -1,4 +1,4 @@
-"""One run on this server, from its admission to its record's last write. Everything here blocks."""
+"""One run on this server, from its admission to its record's last write."""
 
 from __future__ import annotations
 
@@ -69,6 +69,10 @@ class Job:
     result: Any = None
     work: asyncio.Task[None] | None = None
     done: asyncio.Event = attrs.Factory(asyncio.Event)
+
+    async def ended(self) -> Run:
+        await self.done.wait()
+        return self.run
 
     def begin(self) -> None:
         """Record that its turn has come."""

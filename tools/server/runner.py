@@ -223,7 +223,8 @@ class Runner:
         while not run.finished:
             if (job := self.job(run.id)) is not None:
                 await job.done.wait()
-                return job.run
+                if self.job(run.id) is None:  # Otherwise its end is not in the store yet.
+                    return job.run
             if self.closing.is_set():
                 raise HTTPException(503, "the server is stopping")
             if not (run := await self._service.blocking(log.at, run.number)).finished:

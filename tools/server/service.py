@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
@@ -26,6 +26,11 @@ _RECENT_COMMITS = 50
 
 def assistant_id(graph: str) -> str:
     return str(uuid5(NAMESPACE_URL, f"elsewhen:graph:{graph}"))
+
+
+def nodes_of(graph: Any) -> Collection[str]:
+    nodes: Collection[str] = graph.nodes if engine_of(graph) == "langgraph" else graph.blueprint.nodes
+    return nodes
 
 
 class Service:
@@ -71,7 +76,7 @@ class Service:
         if named is not None:
             return named if named in fitting else None
         nodes = {node for found in islice(thread.history(), _RECENT_COMMITS) for node in found.commit.next}
-        fitting = [name for name in fitting if nodes <= {"__start__", *self.graphs[name].nodes}]
+        fitting = [name for name in fitting if nodes <= {"__start__", *nodes_of(self.graphs[name])}]
         return fitting[0] if len(fitting) == 1 else None
 
     def required_graph(self, thread: Thread) -> str:

@@ -8,7 +8,6 @@ import threading
 import types
 from typing import Annotated, TypedDict
 
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 
 ENGINES = ["elsewhen", "langgraph"]
@@ -101,6 +100,8 @@ def build(engine):
         return {"log": [api.interrupt("Archive it?")]}
 
     def talk(state):
+        from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+
         return {"messages": [GenericFakeChatModel(messages=iter(["one two"])).invoke(state["messages"])]}
 
     async def flood(state, writer):

@@ -87,7 +87,7 @@ def test_another_address_needs_tokens(store):
 
 
 def test_every_route_but_the_health_check_needs_a_token(guarded):
-    for headers in ({}, {"x-api-key": "w" * 20}, {"authorization": "Bearer "}):
+    for headers in ({}, {"x-api-key": "w" * 20}, {"authorization": "Bearer"}):
         let_in = [
             one
             for one in operations(guarded)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import attrs
 from starlette.responses import Response
 
-from elsewhen.eventstore import Checkpoint, Thread, audit, history
+from elsewhen.eventstore import Checkpoint, Thread, audit, history, to_json
+from elsewhen.graph import plan
 
 from ...editing import edit
 from .. import bodies, shapes
@@ -208,7 +209,10 @@ def get_shape(call: Call) -> Any:
 @route("GET /threads/{thread_id}/plan")
 def get_plan(call: Call, body: bodies.Revision) -> Json:
     """What running again from a revision would do, going by last time."""
-    raise NotImplementedError
+    thread = call.thread()
+    found = plan(thread, history.resolve(thread, body.rev))
+    totals = {name: getattr(found, name) for name in ("seconds", "input_tokens", "output_tokens")}
+    return {"text": str(found), **totals, **to_json(found)}
 
 
 @route("POST /threads/{thread_id}/edit", "write")

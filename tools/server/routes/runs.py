@@ -76,7 +76,7 @@ async def _awaited(call: Call, log: RunLog, run: Run, *, cancels: bool = False) 
 
     async def result() -> bytes:
         try:
-            ended = await call.runner.finished(log, run)
+            ended = await (job.ended() if job else call.runner.finished(log, run))
             if job is not None and ended.status == "success" and job.result is not None:
                 return json_bytes(job.result)
             return await service.blocking(lambda: json_bytes(shapes.result_json(service, log.thread, ended)))
