@@ -44,9 +44,7 @@ def with_timeout(action: Action, node: str, seconds: float | None) -> Action:
     if seconds is None:
         return action
     if (acall := action.acall) is None:
-        raise ValueError(
-            f"only an async node can be cancelled, so the sync node {node!r} cannot have a timeout"
-        )
+        raise ValueError(f"the sync node {node!r} cannot be cancelled, so it cannot have a timeout")
 
     async def limited(input: Any, **injected: Any) -> Any:
         import asyncio  # Programs that never await do not pay for importing it.

@@ -128,7 +128,7 @@ class _Reader:
     def _function(self, function: FunctionType) -> Iterator[Any]:
         code = function.__code__
         if not self._is_users(function.__globals__):
-            yield function.__module__, function.__qualname__
+            yield function.__globals__.get("__name__"), code.co_qualname
             yield [value for value in closure_of(function).values() if callable(value)]  # A decorator's.
             return
         scratch = set(_written_by(code))

@@ -30,14 +30,19 @@ def json_schema(cls: Any) -> dict[str, Any] | None:
         def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
             return {}
 
+    defaults = {}
     if not hasattr(cls, "model_json_schema"):
         schema = Schema.of(cls)
         config = pydantic.ConfigDict(arbitrary_types_allowed=True)
         if schema.is_root:
             adapter = pydantic.TypeAdapter(_portable(schema.fields[ROOT].annotation), config=config)
             return adapter.json_schema(schema_generator=Lenient)
-        cls = pydantic.with_config(config)(_as_typed_dict(schema, ()))
-    return pydantic.TypeAdapter(cls).json_schema(schema_generator=Lenient)
+        cls, defaults = pydantic.with_config(config)(_as_typed_dict(schema, ())), _defaults(cls)
+    described = pydantic.TypeAdapter(cls).json_schema(schema_generator=Lenient)
+    for key, default in defaults.items():
+        if isinstance(default, str | int | float | None) and key in described["properties"]:
+            described["properties"][key]["default"] = default
+    return described
 
 
 def _as_typed_dict(schema: Schema, enclosing: tuple[Any, ...]) -> Any:
@@ -53,10 +58,14 @@ def _as_typed_dict(schema: Schema, enclosing: tuple[Any, ...]) -> Any:
     return define(schema.type.__name__, fields)
 
 
+def _defaults(cls: Any) -> dict[str, Any]:
+    parameters = () if typing_extensions.is_typeddict(cls) else inspect.signature(cls).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
 def _optional_keys(cls: Any) -> set[str]:
     if not typing_extensions.is_typeddict(cls):
-        parameters = inspect.signature(cls).parameters
-        return {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
+        return set(_defaults(cls))
     # With postponed annotations, `__optional_keys__` misses NotRequired.
     hints = annotations_of(cls) or {}
     marked = {key for key in hints if typing.get_origin(hints[key]) is typing.NotRequired}

@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import count
 from types import UnionType
 from typing import Any
 
@@ -24,7 +25,7 @@ from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools import tool as make_tool
 
 from .chat import messages_in
-from .context import get_runtime
+from .context import get_runtime, question_scope
 from .errors import GraphBubbleUp
 from .messages import REMOVE_ALL_MESSAGES
 from .toolcalls import (
@@ -89,14 +90,16 @@ class ToolNode(Runnable[Any, Any]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         requests = self._requests(input, config)
         if len(requests) == 1:
-            return self._combine(input, requests, [self._answer(requests[0])])
+            return self._combine(input, requests, [self._answer(0, requests[0])])
         with get_executor_for_config(config) as executor:
-            return self._combine(input, requests, list(executor.map(self._answer, requests)))
+            return self._combine(
+                input, requests, list(executor.map(self._answer, range(len(requests)), requests))
+            )
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         requests = self._requests(input, config)
         # No tool is left running when the node fails or pauses.
-        results = await asyncio.gather(*map(self._aanswer, requests), return_exceptions=True)
+        results = await asyncio.gather(*map(self._aanswer, count(), requests), return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
                 raise result
@@ -134,16 +137,17 @@ class ToolNode(Runnable[Any, Any]):
                 return message.tool_calls
         raise ValueError("No AIMessage found in input")
 
-    def _answer(self, request: ToolCallRequest) -> Any:
+    def _answer(self, index: int, request: ToolCallRequest) -> Any:
         wrap = self.wrap_tool_call
-        return self._execute(request) if wrap is None else wrap(request, self._execute)
+        with question_scope(index):  # So that an approval of one call cannot reach another.
+            return self._execute(request) if wrap is None else wrap(request, self._execute)
 
-    async def _aanswer(self, request: ToolCallRequest) -> Any:
-        if self.awrap_tool_call is not None:
-            return await self.awrap_tool_call(request, self._aexecute)
-        if self.wrap_tool_call is not None:
-            return await asyncio.to_thread(self._answer, request)
-        return await self._aexecute(request)
+    async def _aanswer(self, index: int, request: ToolCallRequest) -> Any:
+        wrap = self.awrap_tool_call
+        if wrap is None and self.wrap_tool_call is not None:
+            return await asyncio.to_thread(self._answer, index, request)
+        with question_scope(index):
+            return await (self._aexecute(request) if wrap is None else wrap(request, self._aexecute))
 
     def _execute(self, request: ToolCallRequest) -> Any:
         if request.tool is None:
