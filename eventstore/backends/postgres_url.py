@@ -59,7 +59,7 @@ def read_url(url: str) -> Address:
     except ValueError:
         raise NotAStore(
             "an option of the PostgreSQL URL has a value that cannot be used",
-            "schema takes up to 63 letters, digits, - and _; pool_size a number from 2; retry_seconds one from 0.",
+            "schema takes letters, digits, - and _; pool_size a number from 2; retry_seconds one from 0.",
         ) from None
 
 

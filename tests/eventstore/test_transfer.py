@@ -18,6 +18,7 @@ from elsewhen.eventstore import (
     push,
     remove_commits,
 )
+from elsewhen.eventstore.audit import verify
 from elsewhen.eventstore.history import ancestry, checkout, delete_tag, rename_branch, set_branch, set_tag
 
 from .support import line, put, tips
@@ -69,6 +70,7 @@ def test_a_thread_arrives_whole_with_its_hashes(store, kind, request, tmp_path):
             assert [c.values() for c in theirs.history()] == [c.values() for c in ours.history()]
             assert (theirs.head().hash, theirs.summary().branch) == (fork.hash, "fork-1")
             assert theirs.note("owner").value == {"team": "sales"}
+            assert verify(theirs.store).problems == []
 
 
 def test_only_what_is_missing_is_sent(store, remote):
@@ -160,6 +162,7 @@ def test_pruned_commits_do_not_come_back(store, remote):
     assert hashes(theirs) == sorted(commit.hash for commit in [*commits[3:], tip])
     pull(store, remote)
     assert len(hashes(ours)) == 6
+    assert verify(store).problems == verify(remote).problems == []
 
 
 def test_a_thread_with_a_pruned_middle_keeps_its_branch(store, remote):
@@ -169,6 +172,7 @@ def test_a_thread_with_a_pruned_middle_keeps_its_branch(store, remote):
     remove_commits(ours, [commit.id for commit in commits[1:4]])
     push(store, remote)
     assert (hashes(remote.thread("t")), tips(remote.thread("t"))) == (hashes(ours), tips(ours))
+    assert verify(remote).problems == []
 
 
 def test_another_thread_of_the_same_name_is_refused(store, remote):
@@ -235,3 +239,4 @@ def test_three_stores_converge_and_strand_nothing(actions):
     for thread in (store.thread("t") for store in stores):
         branches = [thread.target(ref) for ref in thread.refs() if ref.kind == "branch"]
         assert hashes(thread) == sorted(made) == sorted({c.hash for tip in branches for c in ancestry(tip)})
+        assert verify(thread.store).problems == []

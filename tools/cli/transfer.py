@@ -66,7 +66,8 @@ def _check_choice(threads: list[str] | None, everything: bool) -> None:
 
 
 def _open_remote(location: str, *, create: bool) -> Store:
-    return Store.open(location, create=create, key=os.environ.get("ELSEWHEN_REMOTE_KEY"))
+    key = os.environ.get("ELSEWHEN_REMOTE_KEY")
+    return Store.open(location, create=create, key=False if key == "" else key)
 
 
 def _chosen(source: Store, names: list[str] | None) -> list[Thread] | None:
