@@ -14,7 +14,7 @@ from ..journal import Entry
 from ..objects import NOTHING
 from ..packs import COMMIT, DELTA, EVENT, SLOT_BITS, TREE, Pack, Record
 
-_LIST_TAGS = {dict: TREE, list: DELTA}
+_LIST_TAGS: dict[type, int] = {dict: TREE, list: DELTA}
 
 
 class Unexplained(Damaged):

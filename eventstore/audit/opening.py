@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 
 from ..backends import Row, Table, View
 from ..backends.lmdb import LmdbBackend
@@ -16,11 +17,12 @@ from ..identity import Identity, open_backend, read_identity
 from ..store import Store
 
 Location = str | os.PathLike[str]
+Key = str | bytes | Literal[False] | None
 
 _UNREADABLE = b"\xff"  # No frame starts like this.
 
 
-def opened(store: Store | Location, key: str | bytes | None) -> AbstractContextManager[Store]:
+def opened(store: Store | Location, key: Key) -> AbstractContextManager[Store]:
     return nullcontext(store) if isinstance(store, Store) else Store.open(store, create=False, key=key)
 
 

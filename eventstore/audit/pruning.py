@@ -54,16 +54,23 @@ def prune(
     if (keep_last is not None and keep_last < 1) or (older_than is not None and older_than < timedelta()):
         raise Refused("keep at least 1 checkpoint, and give no negative age", "To remove a thread, erase it.")
     cutoff = None if older_than is None else now() - older_than // timedelta(microseconds=1)
-    done = []
+    chosen: dict[str, Pruned] = {}
+
+    def choose(found: Thread) -> list[bytes]:
+        shape = _Shape(found)
+        kept = shape.with_needed(shape.spared(cutoff, abandoned, keep_last))
+        doomed = [id for id in shape.nodes if id not in kept]
+        chosen[found.name] = Pruned(found.name, [id.hex() for id in doomed], len(kept))
+        return doomed
+
     for found in store.threads() if thread is None else [store.thread(thread)]:
         with suppress(Erased):
-            shape = _Shape(found)
-            kept = shape.with_needed(shape.spared(cutoff, abandoned, keep_last))
-            if doomed := [id for id in shape.nodes if id not in kept]:
-                if not dry_run:
-                    remove_commits(found, doomed, actor=actor, message=message)
-                done.append(Pruned(found.name, [id.hex() for id in doomed], len(kept)))
-    return done
+            # Choosing again inside the transaction spares what was checked out or forked meanwhile.
+            if choose(found) and not dry_run:
+                remove_commits(found, choose, actor=actor, message=message)
+        if found.name in chosen and not chosen[found.name].commits:
+            del chosen[found.name]
+    return sorted(chosen.values(), key=lambda pruned: pruned.thread)
 
 
 def with_needed(thread: Thread, kept: Collection[bytes]) -> set[bytes]:

@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from ..backends import T, Transaction, View, rows
 from ..errors import Damaged, Gone
-from ..framing import MALFORMED, expand, frame, unpack
+from ..framing import MALFORMED, frame
 from ..index import Names, Summary, ThreadIndex, read_summary, tombstone_key
 from ..journal import NO_KEY, Entry, Header, read_entry
 from ..packs import Pack, Record
@@ -177,11 +177,7 @@ class ThreadCheck:
     def _parse(self, position: int, row: bytes | None) -> Record:
         if row is None:
             raise Gone("it is not in the store")
-        key = self._pack.record_key(position)
-        body = expand(key, row)
-        record = Record(*unpack(body))
-        self._pack.caches.records.put(key, record, len(body) + 2000)
-        return record
+        return self._pack.parse(self._pack.record_key(position), row)
 
     def _save(self, index: ThreadIndex) -> None:
         summary = index.summary

@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
@@ -16,7 +16,6 @@ from ..errors import Refused, require_extra
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-K = TypeVar("K")
 
 _MAX_FILE_BYTES = 1 << 16
 
@@ -83,7 +82,7 @@ class PublicKey:
         return True
 
 
-def _read_key(path: str | os.PathLike[str], load: Callable[[bytes], object], cls: type[K], half: str) -> K:
+def _read_key(path: str | os.PathLike[str], load: Callable[[bytes], object], cls: type, half: str) -> Any:
     from cryptography.exceptions import UnsupportedAlgorithm
 
     hint = "Make a pair with `ssh-keygen -t ed25519 -f NAME`: NAME signs, and NAME.pub checks."

@@ -7,7 +7,6 @@ pure Python, and one that is in doubt is read only by a child process, which run
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import struct
 import subprocess
@@ -26,8 +25,10 @@ from .anchors import Anchor, parse_anchors, tips
 from .chains import Journal
 from .findings import Finding, Progress, Verification, no_progress
 from .inspection import Inspection
-from .opening import Location, Tolerant, data_file, opened, unlocked_rows
+from .opening import Key, Location, Tolerant, data_file, opened, unlocked_rows
 from .signing import PublicKey
+
+_ROOT_BYTES, _PAGE_SIZE_AT, _TRANSACTION_AT = 1 << 16, 40, 144
 
 
 def verify(
@@ -36,7 +37,7 @@ def verify(
     *,
     anchors: Sequence[Anchor] = (),
     signer: PublicKey | None = None,
-    key: str | bytes | None = None,
+    key: Key = None,
     chain_only: bool = False,
     check_file: bool = True,
     progress: Progress = no_progress,
@@ -52,7 +53,9 @@ def verify(
     if path is None or faults == [] or (faults is None and isinstance(store, Store)):
         result = _check(store, thread, anchors, key, chain_only, progress)
     else:
-        if isinstance(store, Store) and store.identity.key_check and key is None:
+        if isinstance(store, Store) and store.identity.key_check is None:
+            key = False
+        elif isinstance(store, Store) and not key:
             chain_only = True  # An open store does not keep its key.
         try:
             result = _check_in_child(path.parent, thread, anchors, key, chain_only, progress)
@@ -84,14 +87,22 @@ def file_faults(path: Path) -> list[str] | None:
 
     def roots() -> bytes:
         with path.open("rb") as file:
-            return file.read(2 * mmap.PAGESIZE)
+            return file.read(_ROOT_BYTES)
 
     before = roots()
     try:
-        faults: list[str] = verify(str(path), subdir=False)
+        faults: list[str] = verify(str(path), subdir=False)  # type: ignore[no-untyped-call]
+        faults += _transaction_faults(before)
     except (VerifyError, RecursionError, MemoryError, struct.error, *MALFORMED) as error:
         faults = [str(error)]
     return None if faults and roots() != before else faults[:5]
+
+
+def _transaction_faults(roots: bytes) -> list[str]:
+    """LMDB reads from whichever of its two roots has the greater number, so a wrong one loses a write."""
+    (page_size,) = struct.unpack_from("I", roots, _PAGE_SIZE_AT)
+    one, other = (struct.unpack_from("Q", roots, page + _TRANSACTION_AT)[0] for page in (0, page_size))
+    return [f"its last transactions are numbered {one} and {other}"] if abs(one - other) > 1 else []
 
 
 def refuse_damaged_file(store: Store | Location) -> None:
@@ -104,7 +115,7 @@ def _check(
     store: Store | Location,
     thread: str | None,
     anchors: Sequence[Anchor],
-    key: str | bytes | None,
+    key: Key,
     chain_only: bool,
     progress: Progress,
 ) -> Verification:
@@ -137,7 +148,7 @@ def _check_in_child(
     folder: Path,
     thread: str | None,
     anchors: Sequence[Anchor],
-    key: str | bytes | None,
+    key: Key,
     chain_only: bool,
     progress: Progress,
 ) -> Verification:

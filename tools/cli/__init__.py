@@ -22,6 +22,8 @@ VERBS = [
     ("Look at what happened", "tracing", "blame why bisect"),
     ("Name commits and move between them", "naming", "branch tag checkout reflog copy"),
     ("Run a graph", "executing", "run resume replay fork"),
+    ("Prove and protect", "audit", "verify anchor export report"),
+    ("Maintain the store", "audit_upkeep", "erase prune gc backup stats"),
     ("Move threads", "transfer", "push pull"),
 ]
 

@@ -1,6 +1,7 @@
 """Small histories that use every kind of record, and ways to tamper with them."""
 
 from elsewhen.eventstore import Commit, Event, Store, encode, remove_commits
+from elsewhen.eventstore.audit.bundle_file import MAGIC, Framer
 from elsewhen.eventstore.backends import TABLES, rows
 from elsewhen.eventstore.backends.memory import MemoryBackend
 from elsewhen.eventstore.framing import frame, unframe
@@ -25,7 +26,7 @@ def line(store, name, length, **commit):
     writer = thread.writer(made[0])
     for n in range(length):
         log = [f"{name} says {i}: " + "lorem ipsum " * 30 for i in range(n + 1)]
-        made.append(step(writer, made[-1], commit=commit, count=n, log=log, fixed="same", also="same"))
+        made.append(step(writer, made[-1], commit=commit, count=n, log=log, fixed="same", also="constant"))
     writer.flush()
     return made[1:]
 
@@ -102,3 +103,22 @@ def contents_of(thread):
     head = thread.head()
     found = [thread.get(hash).hash for hash, _, _ in commits]
     return commits, found, refs, head and head.hash, [one.hash for one in thread.events()]
+
+
+def frames(path):
+    """A bundle's frames, without the last."""
+    data, at, found = path.read_bytes(), len(MAGIC), []
+    while data[at : at + 1] != b"Z":
+        end = at + 5 + int.from_bytes(data[at + 1 : at + 5])
+        found.append((data[at : at + 1], data[at + 5 : end]))
+        at = end
+    return found
+
+
+def write_frames(path, parts):
+    """Write a bundle with a correct checksum."""
+    with path.open("wb") as file:
+        framer = Framer(file)
+        for part in parts:
+            framer.add(*part)
+        framer.end()

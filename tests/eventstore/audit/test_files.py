@@ -1,0 +1,73 @@
+"""Damage to the LMDB file itself. A signal would end the test run, so these need no assertion about one."""
+
+import random
+
+import pytest
+
+from elsewhen.eventstore import Damaged, NotAStore, Store
+from elsewhen.eventstore.audit import backup, gc, repair, verify
+
+from .histories import everything, varied
+
+PAGE = 4096
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with Store.open(tmp_path / "store") as store:
+        varied(store)
+    return tmp_path / "store"
+
+
+def flip_bytes(folder, offsets):
+    """Flip each byte in turn, and return how many flips were reported."""
+    path = folder / "store.mdb"
+    sound, reported = path.read_bytes(), 0
+    with Store.open(folder) as store:
+        expected = everything(store)
+    for offset in offsets:
+        path.write_bytes(sound[:offset] + bytes([sound[offset] ^ 0xFF]) + sound[offset + 1 :])
+        if verify(folder).ok:
+            with Store.open(folder) as store:
+                assert everything(store) == expected, offset
+        else:
+            reported += 1
+    return reported
+
+
+def used_offsets(folder):
+    return [offset for offset, byte in enumerate((folder / "store.mdb").read_bytes()) if byte]
+
+
+def test_a_flipped_byte_is_reported_or_changes_no_read(folder):
+    assert flip_bytes(folder, random.Random(0).sample(used_offsets(folder), 60)) > 0
+
+
+def test_a_flip_that_would_bring_back_the_previous_transaction_is_reported(folder):
+    assert flip_bytes(folder, [145, PAGE + 145]) == 2
+
+
+@pytest.mark.parametrize("keep", [0, 100, 3 * PAGE])
+def test_a_truncated_file_is_reported(folder, keep):
+    path = folder / "store.mdb"
+    path.write_bytes(path.read_bytes()[:keep])
+    assert not verify(folder).ok
+
+
+def test_pages_that_point_outside_the_file_are_reported_and_never_copied(folder, tmp_path):
+    with Store.open(folder) as store, (folder / "store.mdb").open("r+b") as file:
+        for page in range(2, file.seek(0, 2) // PAGE):
+            file.seek(page * PAGE + 16)
+            file.write(b"\xfe\xff" * 8)
+        file.flush()
+        for result in verify(folder), verify(store):
+            assert any("the file is damaged" in finding.message for finding in result.problems)
+        for work in gc, repair, lambda store: backup(store, tmp_path / "copy"):
+            with pytest.raises(Damaged):
+                work(store)
+
+
+def test_verifying_creates_no_store(tmp_path):
+    with pytest.raises(NotAStore):
+        verify(tmp_path / "nothing")
+    assert not (tmp_path / "nothing").exists()

@@ -1,0 +1,215 @@
+"""The report's sections about what happened."""
+
+from __future__ import annotations
+
+from elsewhen.eventstore import Checkpoint, Recorded, Thread, history
+
+from .markup import Content, Html, fields, table, tag, value, when
+
+_STATUS = {
+    "finished": "The run finished.",
+    "waiting": "The run is waiting for an answer.",
+    "failed": "The run stopped at an error.",
+    "paused": "The run has steps still to do.",
+    "empty": "Nothing has run yet.",
+}
+_OUTCOMES = {
+    "finished": "The step finished",
+    "failed": "The step failed, so it may or may not have happened",
+    "asked": "The step paused to ask a question",
+    "unknown": "No end was recorded, so it may or may not have happened",
+}
+
+
+def _person(name: str | None) -> Html:
+    return tag("b", name) if name else tag("span.quiet", "not recorded")
+
+
+def _nothing(text: str) -> Html:
+    return tag("p.quiet", text)
+
+
+class Story:
+    """Steps are numbered in the order in which they were stored, across all branches."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread, self._head = thread, thread.head()
+        self._steps = list(thread.history(None, oldest_first=True))
+        self._numbers = {step.hash: number for number, step in enumerate(self._steps, 1)}
+        self._by_id = {(step.commit.namespace, step.commit.checkpoint_id): step for step in self._steps}
+        self._events = list(thread.events())
+        self._taken_in: dict[bytes, Checkpoint] = {}
+        for step in reversed(self._steps):
+            self._taken_in.update(dict.fromkeys(step.event_ids, step))
+
+    def _link(self, hash: str | None) -> Content:
+        number = self._numbers.get(hash or "")
+        return tag("a", f"step {number}", href=f"#step-{number}") if number else "a step that was pruned"
+
+    def _start(self, recorded: Recorded) -> Content:
+        step = self._by_id.get((recorded.event.namespace, recorded.event.checkpoint_id))
+        return self._link(step.hash if step else None)
+
+    def _of_kind(self, *kinds: str) -> list[Recorded]:
+        return [recorded for recorded in self._events if recorded.event.kind in kinds]
+
+    def outcome(self) -> Content:
+        status, branch = history.status(self._thread, self._head), self._thread.summary().branch
+        if self._head is None:
+            return _nothing(_STATUS["empty"])
+        place: Content = [self._link(self._head.hash), [", on branch ", tag("b", branch)] if branch else None]
+        return [
+            tag("p", _STATUS[status.kind], " It stands at ", place, ", with these values."),
+            value(history.value_at(self._head)),
+        ]
+
+    def inputs(self) -> Content:
+        rows = []
+        for step in self._steps:
+            if step.commit.source == "input" and not step.commit.namespace:
+                given = [found for found in step.events() if found.event.kind == "input"]
+                given = given or self._thread.activity(step.commit.checkpoint_id).events
+                rows.append(
+                    (when(step.commit.time), _person(step.commit.actor), _input(given), self._link(step.hash))
+                )
+        return (
+            table(("When", "Who", "What was given", "Where"), rows)
+            if rows
+            else _nothing("None was recorded.")
+        )
+
+    def edits(self) -> Content:
+        rows = [
+            (
+                when(step.commit.time),
+                _person(step.commit.actor),
+                step.commit.message or tag("span.quiet", "no reason given"),
+                _changes(step),
+                self._link(step.hash),
+            )
+            for step in self._steps
+            if step.commit.source == "update"
+        ]
+        if not rows:
+            return _nothing("None is in this record.")
+        return table(("When", "Who", "Why", "What changed", "Where"), rows)
+
+    def answers(self) -> Content:
+        def key(found: Recorded) -> tuple[str, object]:
+            return found.event.checkpoint_id, found.event.details.get("id")
+
+        asked = {key(found): found for found in self._of_kind("question")}
+        answers = self._of_kind("answer")
+        answered = set(map(key, answers))
+        rows = []
+        for found in sorted(
+            [*answers, *(asked[at] for at in asked if at not in answered)], key=lambda one: one.position
+        ):
+            question, taker = asked.get(key(found)), self._taken_in.get(found.id)
+            reply: tuple[Content, Content] = (tag("span.quiet", "not answered here"), None)
+            if found is not question:
+                reply = (
+                    _attached(found),
+                    _person(found.event.actor or (taker.commit.actor if taker else None)),
+                )
+            shown = _attached(question) if question else tag("span.quiet", "not recorded here")
+            rows.append((when(found.event.time), shown, *reply, ["after ", self._start(found)]))
+        if not rows:
+            return _nothing("No question is in this record.")
+        return table(("When", "Question", "Answer", "Answered by", "Where"), rows)
+
+    def effects(self) -> Content:
+        rows = [
+            (when(one.time), one.effect, one.node, _OUTCOMES[one.outcome], ["after ", self._start(one.event)])
+            for one in history.effects(self._thread)
+        ]
+        if not rows:
+            return _nothing("None is in this record. Only actions that the program declares are listed.")
+        return table(("When", "Action", "Taken by", "Outcome", "Where"), rows)
+
+    def errors(self) -> Content:
+        rows = [
+            (
+                when(one.event.time),
+                one.event.node,
+                value(one.event.details.get("error")),
+                ["after ", self._start(one)],
+            )
+            for one in self._of_kind("error")
+        ]
+        return table(("When", "In", "Error", "Where"), rows) if rows else _nothing("None is in this record.")
+
+    def branches(self) -> Content:
+        current, rows = self._thread.summary().branch, []
+        for ref in sorted(self._thread.refs(), key=lambda ref: (ref.kind, ref.name != "main", ref.address)):
+            tip = self._thread.target(ref)
+            role = "label" if ref.kind == "tag" else "current branch" if ref.name == current else "branch"
+            differences = "the same"
+            if self._head and (keys := history.changed_keys(tip, self._head)):
+                differences = "differs in " + ", ".join(keys)
+            rows.append((tag("b", ref.name), role, self._link(ref.hash), history.label(tip), differences))
+        intro = "Going back to an earlier step opens a new branch. What had happened is kept on the old one."
+        return [tag("p", intro), table(("Name", "Kind", "Ends at", "State", "Against the outcome"), rows)]
+
+    def steps(self) -> Content:
+        entries = self._thread.entries(oldest_first=True)
+        branches = {position: entry.details.get("branch") for position, entry in entries}
+        return tag("ol.steps", (self._step(step, branches.get(step.position)) for step in self._steps))
+
+    def _step(self, step: Checkpoint, branch: str | None) -> Html:
+        number, commit = self._numbers[step.hash], step.commit
+        ran = history.names(node for node in history.nodes_run(step) if node != "__start__")
+        title = f"{ran} ran" if ran and commit.source == "loop" else history.label(step)
+        if commit.source == "loop" and not ran:
+            title = "input taken in" if step.parent_hash else "started"
+        place = f"inside {history.subgraph_name(commit.namespace)}" if commit.namespace else f"on {branch}"
+        facts: list[Content] = [when(commit.time), f" · {place}"]
+        if step.parent_hash and self._numbers.get(step.parent_hash) != number - 1:
+            facts += [" · continues from ", self._link(step.parent_hash)]
+        return tag(
+            "li.by-hand" if commit.source == "update" else "li",
+            tag("h3", f"Step {number}: {title}"),
+            tag("p.quiet", facts, " · ", tag("code", step.hash[:12], title=step.hash)),
+            _changes(step),
+            id=f"step-{number}",
+        )
+
+    def housekeeping(self) -> Content:
+        rows = [
+            (when(move.time), _person(move.actor), f"{move.name}: {move.description}", move.message)
+            for move in reversed(list(history.reflog(self._thread)))
+            if move.kind != "commit"
+        ]
+        return table(("When", "Who", "What", "Why"), rows) if rows else _nothing("None is in this record.")
+
+
+def _attached(recorded: Recorded) -> Content:
+    return value(history.view(recorded)["attachments"].get("value"))
+
+
+def _input(events: list[Recorded]) -> Content:
+    views = [history.view(found) for found in events if found.event.node == "__start__"][:1]
+    written = [(write["key"], value(write["value"])) for view in views for write in view["writes"]]
+    return fields(written) if written else value(views[0]["attachments"].get("value") if views else None)
+
+
+def _changes(step: Checkpoint) -> Content:
+    changes = history.diff(step.parent(), step)
+    return (
+        fields((history.format_path(change.path), _change(change)) for change in changes) if changes else None
+    )
+
+
+def _change(change: history.Change) -> Content:
+    if change.kind == "reordered":
+        return f"moved from place {change.old + 1} to place {change.new + 1}"
+    if change.kind == "added":
+        return value(change.new)
+    old = tag(
+        "div.was", tag("span.quiet", "removed " if change.kind == "removed" else "was "), value(change.old)
+    )
+    return (
+        old
+        if change.kind == "removed"
+        else [old, tag("div.now", tag("span.quiet", "now "), value(change.new))]
+    )
