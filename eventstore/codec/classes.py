@@ -54,8 +54,7 @@ def _natural_layout(cls: type, name: str) -> Layout | None:
     return library_layout(cls, name) or (None if declared_fields(cls) is None else ObjectLayout(cls, name))
 
 
-@lru_cache(maxsize=2048)
-def layout_of(cls: type) -> Layout:
+def _find_layout(cls: type) -> Layout:
     """How instances of `cls` are stored. Raises `Unfit` if they cannot be."""
     layout = _registered.get(cls) or _natural_layout(cls, full_name(cls))
     if layout is not None:
@@ -64,6 +63,10 @@ def layout_of(cls: type) -> Layout:
         if base in SCALARS or base in FORM_OF_CLASS or base in (list, dict) or base in _registered:
             raise Unfit(f"it is a subclass of {base.__name__}, and would come back as a plain one")
     raise Unfit("it is not a type that can be stored")
+
+
+_cached_layout = lru_cache(maxsize=2048)(_find_layout)
+layout_of: Callable[[type], Layout] = _cached_layout
 
 
 def register(
@@ -95,7 +98,7 @@ def register(
         except Unfit as reason:
             raise Refused(f"cannot register {name}: {reason}", "Give to_data and from_data.") from None
     _registered[cls] = _registered_names[name] = layout
-    layout_of.cache_clear()
+    _cached_layout.cache_clear()
     return cls
 
 
@@ -118,7 +121,8 @@ def _imported_generic(name: str) -> type | None:
     origin = _imported(name.partition("[")[0]) if "[" in name else None
     if origin is None:
         return None
-    return next((cls for cls in type.__subclasses__(origin) if full_name(cls) == name), origin)
+    subclasses: list[type] = type.__subclasses__(origin)
+    return next((cls for cls in subclasses if full_name(cls) == name), origin)
 
 
 def note_written(layout: Layout) -> None:
@@ -127,7 +131,7 @@ def note_written(layout: Layout) -> None:
         _written[layout.name, None] = _written[layout.name, layout.shape.fields] = layout.cls
 
 
-def _storable(cls: type) -> Layout | None:
+def layout_if_any(cls: type) -> Layout | None:
     try:
         return layout_of(cls)
     except Unfit:
@@ -146,7 +150,7 @@ def _annotations_within(annotation: Any) -> Iterable[Any]:
         return annotation
     if not isinstance(annotation, type):  # An alias, a NewType or a TypeVar.
         return [getattr(annotation, name, None) for name in ("__value__", "__supertype__", "__bound__")]
-    if isinstance(_storable(annotation), ModelLayout):
+    if isinstance(layout_if_any(annotation), ModelLayout):
         return [field.annotation for field in annotation.model_fields.values()]  # type: ignore[attr-defined]
     with contextlib.suppress(NameError, TypeError, AttributeError, SyntaxError):
         return typing.get_type_hints(annotation).values()
@@ -158,7 +162,7 @@ class Classes:
 
     def __init__(self, classes: Iterable[type] = ()) -> None:
         self._named: dict[str, list[Layout]] = {}
-        for layout in filter(None, map(_storable, dict.fromkeys(classes))):
+        for layout in filter(None, map(layout_if_any, dict.fromkeys(classes))):
             self._named.setdefault(layout.name, []).append(layout)
 
     @classmethod
@@ -210,4 +214,4 @@ def _in_process(shape: Shape) -> Layout | None:
         return _registered_names[name]
     cls = _imported(name) or _written.get((name, shape.fields)) or _written.get((name, None))
     cls = cls or _imported_generic(name)
-    return None if cls is None else _storable(cls)
+    return None if cls is None else layout_if_any(cls)

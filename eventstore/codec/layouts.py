@@ -51,7 +51,10 @@ class Layout:
         def upgrade(fields: Fields) -> Any:
             fields = dict(fields)
             for name, default in gained.items():
-                fields[name] = default(fields)
+                try:
+                    fields[name] = default(fields)
+                except Exception as error:
+                    raise Unfit(f"making the default of its new field {name!r} raised {error!r}") from error
             return build({name: fields[name] for name in self.declared if name in fields} | fields)
 
         return upgrade if gained else build
@@ -183,7 +186,7 @@ class ModelLayout(Layout):
         if len(set(fields)) < len(fields):
             raise Unfit("an extra or private attribute has the name of a field")
         positions = [at for at, name in enumerate(fields) if name in given]
-        named = (*positions, *sorted(given.difference(fields)))
+        named: tuple[int | str, ...] = (*positions, *sorted(given.difference(fields)))
         return Shape(self.kind, self.name, fields, self._absent(fields), named, *counts)
 
     def describe(self, value: Any) -> tuple[Shape, Collection[Any]]:

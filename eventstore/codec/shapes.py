@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 from msgpack import unpackb
 
-from .wire import SCALARS
+from .wire import SCALARS, count_values
 
 
 class Kind(IntEnum):
@@ -48,6 +48,7 @@ class Shape(NamedTuple):  # Not attrs: one is hashed for every object encoded, a
 
     @classmethod
     def parse(cls, kind: int, payload: bytes) -> Shape:
+        count_values(payload)
         shape = cls(Kind(kind), *unpackb(payload, use_list=False, unicode_errors="surrogatepass"))
         counts = [count for count in (shape.extras, shape.privates) if count is not None]
         if not (
@@ -55,7 +56,7 @@ class Shape(NamedTuple):  # Not attrs: one is hashed for every object encoded, a
             and all(type(name) is str for name in (shape.name, *shape.fields, *shape.absent))
             and len(set(shape.fields)) == len(shape.fields)
             and all(
-                type(at) is str or (type(at) is int and 0 <= at < len(shape.fields)) for at in shape.given
+                at in range(len(shape.fields)) if type(at) is int else type(at) is str for at in shape.given
             )
             and all(type(count) is int and count >= 0 for count in counts)
             and sum(counts) <= len(shape.fields)

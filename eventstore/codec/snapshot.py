@@ -9,7 +9,7 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
-from .classes import layout_of
+from .classes import layout_if_any
 from .encoder import encode_items
 from .errors import UnstorableValue
 from .layouts import ModelLayout, NamedTupleLayout, ObjectLayout
@@ -90,7 +90,7 @@ class Snapshot:
         return below
 
     def _add_object(self, value: Any) -> Any:
-        layout = None if type(value) in FORM_OF_CLASS else layout_of(type(value))
+        layout = layout_if_any(type(value))
         if isinstance(layout, ModelLayout):
             self.holders.append(value)
             self.sets.append(value.__pydantic_fields_set__)
