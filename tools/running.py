@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from elsewhen.eventstore import Checkpoint, NotFound, Refused, Store, StoreError, Thread, history
+from elsewhen.eventstore import Checkpoint, NotFound, Ref, Refused, Store, StoreError, Thread, history
 
 from .editing import Assignment, config_at, edit
 from .loading import attach, engine_of, engine_types
@@ -36,8 +36,8 @@ class Outcome:
     ran: list[str]
     reused: list[str]
     comparison: Comparison | None = None
-    held: dict[str, str] = attrs.Factory(dict)
-    """The nodes that the run paused before, with the effect that each would repeat."""
+    held: list[str] = attrs.Factory(list)
+    """Why it paused, for each node that would have repeated an effect."""
     error: Exception | None = None
     """What stopped the run, if anything did. The steps before it are stored."""
 
@@ -80,9 +80,12 @@ class Runner:
     def replay(self, thread: str, rev: str | Checkpoint) -> Outcome:
         """Execute again what follows `rev`, on a new branch."""
         found = self.store.thread(thread)
-        start = _with_next(found, rev)
-        original = _original(found, start)
-        return self._drive(self._app(found), thread, None, start, original)
+        if not (start := history.resolve(found, rev)).commit.next:
+            hint = "Name an earlier commit, such as before:NODE or HEAD~1."
+            raise Refused(f"no node runs after {start.hash[:8]}", hint)
+        if _restarts_subgraph(start):
+            raise _inside_subgraph(found, start)
+        return self._drive(self._app(found), thread, None, start, _original(found, rev))
 
     def fork(
         self,
@@ -97,7 +100,9 @@ class Runner:
         """Edit the state at `rev`, as `edit` does, and continue from the edit unless `run` is false."""
         found = self.store.thread(thread)
         app, start = self._app(found), history.resolve(found, rev)
-        original, length = _original(found, start), found.summary().length
+        original, length = _original(found, rev), found.summary().length
+        if _restarts_subgraph(start) and not _is_paused_at(found, start):
+            raise _inside_subgraph(found, start)
         try:
             config = edit(app, found, start, sets, values, as_node, self.actor, self.message)
         except StoreError:
@@ -106,13 +111,8 @@ class Runner:
             raise _refusal(error) from error
         edited = found.get(config["configurable"]["checkpoint_id"])
         if run and (edited.commit.next or edited.commit.namespace):
-            return self._drive(app, thread, None, edited, original)
+            return self._drive(app, thread, None, None if _restarts_subgraph(start) else edited, original)
         return _outcome(found, length, original)
-
-    def plan(self, thread: str, rev: str | Checkpoint) -> Any:
-        """What a replay from `rev` would do, going by last time. Nothing runs."""
-        found = self.store.thread(thread)
-        return self._app(found).plan(config_at(thread, _with_next(found, rev)))
 
     def _app(self, thread: Thread | None) -> Any:
         engine = engine_of(self.graph)
@@ -134,9 +134,9 @@ class Runner:
         original: Checkpoint | None = None,
     ) -> Outcome:
         known = self.store.find(name)
-        length, failure = known.as_found.length if known else 1, None
+        length, failure, pauses = known.as_found.length if known else 1, None, {}
         try:
-            asyncio.run(self._stream(app, input, config_at(name, start, self.actor, self.message)))
+            pauses = asyncio.run(self._stream(app, input, config_at(name, start, self.actor, self.message)))
         except StoreError:
             raise
         except Exception as error:
@@ -144,9 +144,14 @@ class Runner:
         thread = self.store.find(name)
         if failure is not None and (thread is None or thread.as_found.length <= length):
             raise _refusal(failure) from failure
-        return attrs.evolve(_outcome(self.store.thread(name), length, original), error=failure)
+        outcome = _outcome(self.store.thread(name), length, original)
+        asked = {question.id for question in outcome.status.questions}
+        held = [str(reason) for id, reason in pauses.items() if id not in asked]
+        return attrs.evolve(outcome, held=held, error=failure)
 
-    async def _stream(self, app: Any, input: Any, config: dict[str, Any]) -> None:
+    async def _stream(self, app: Any, input: Any, config: dict[str, Any]) -> dict[str, Any]:
+        """Returns the value of each interrupt, by id."""
+        pauses: dict[str, Any] = {}
         config["configurable"] = {**self.configurable, **config["configurable"]}
         if self.recursion_limit is not None:
             config["recursion_limit"] = self.recursion_limit
@@ -160,21 +165,35 @@ class Runner:
             input, config, stream_mode="updates", subgraphs=True, **options
         ):
             for node, update in chunk.items():
-                if not node.startswith("__"):
+                if node == "__interrupt__":
+                    pauses |= {pause.id: pause.value for pause in update}
+                elif not node.startswith("__"):
                     self.on_update(history.subgraph_name("|".join([*namespace, node])), update)
+        return pauses
 
 
 def _refusal(error: Exception) -> Refused:
     return Refused(f"the graph refused, and nothing was stored: {type(error).__name__}: {error}")
 
 
-def _with_next(thread: Thread, rev: str | Checkpoint) -> Checkpoint:
-    start = history.resolve(thread, rev)
-    if not start.commit.next:
-        raise Refused(
-            f"no node runs after {start.hash[:8]}", "Name an earlier commit, such as before:NODE or HEAD~1."
-        )
-    return start
+def _restarts_subgraph(start: Checkpoint) -> bool:
+    """Given a checkpoint in a subgraph that does not persist, LangGraph starts that subgraph over."""
+    return start.commit.engine == "langgraph" and ":" in start.commit.namespace
+
+
+def _is_paused_at(thread: Thread, inner: Checkpoint) -> bool:
+    head, latest = history.resolve(thread).commit, thread.latest(inner.commit.namespace)
+    is_open = (
+        inner.commit.enclosing[""] == head.checkpoint_id and not thread.activity(head.checkpoint_id).children
+    )
+    return is_open and latest is not None and latest.id == inner.id
+
+
+def _inside_subgraph(thread: Thread, inner: Checkpoint) -> Refused:
+    return Refused(
+        f"LangGraph would start the subgraph over, and not continue from {inner.hash[:8]} inside it",
+        f"Start from {thread.get(inner.commit.enclosing[''], '').hash[:8]}, in the main graph.",
+    )
 
 
 def _question_id(status: history.Status, prefix: str | None) -> str | None:
@@ -192,20 +211,27 @@ def _question_id(status: history.Status, prefix: str | None) -> str | None:
     raise NotFound(problem, f"Choose one with --question:{choices}")
 
 
-def _original(thread: Thread, start: Checkpoint) -> Checkpoint | None:
-    """Where the run that went on from `start` ended: on HEAD's branch if it passes there, else the oldest."""
+def _original(thread: Thread, rev: str | Checkpoint) -> Checkpoint | None:
+    """Where the run that went on from `rev` ended: on the branch that `rev` speaks of, else on the oldest."""
+    start = history.resolve(thread, rev)
     root = thread.get(start.commit.enclosing[""], "") if start.commit.namespace else start
-    head, *others = history.all_tips(thread)
-    for tip in (head, *sorted(others, key=lambda tip: tip.position)):
-        end: Checkpoint | None = tip
+    base = rev.partition("~")[0] if isinstance(rev, str) else rev.hash
+    tips = [thread.target(ref) for ref in _branches(thread)]
+    for tip in (history.resolve(thread, "HEAD" if ":" in base else base), *tips):
+        end = tip
         for checkpoint, parent in history.with_parents(tip):
             if parent is None or parent.position < root.position:
                 break
-            if checkpoint.commit.source == "input" and parent.id != root.id:
+            if checkpoint.commit.source == "input":
                 end = parent  # Later turns of a chat are not what a replay repeats.
             if parent.id == root.id:
                 return end
     return None
+
+
+def _branches(thread: Thread) -> list[Ref]:
+    branches = (ref for ref in thread.refs() if ref.kind == "branch")
+    return sorted(branches, key=lambda ref: (ref.name != "main", ref.address))
 
 
 def _outcome(thread: Thread, length: int, original: Checkpoint | None) -> Outcome:
@@ -219,7 +245,10 @@ def _outcome(thread: Thread, length: int, original: Checkpoint | None) -> Outcom
         event = recorded.event
         if event.kind == "write" and recorded.position > length:
             name = history.subgraph_name("|".join(filter(None, (event.namespace, event.node))))
-            (reused if event.follows else ran).append(name)
+            if event.details.get("reused"):
+                reused.append(name)
+            elif event.follows is None:  # Else it is an earlier result, which an edit carried over.
+                ran.append(name)
     comparison = None
     if original is not None:
         comparison = Comparison(_branch_of(thread, original), original, _differences(original, head))
@@ -227,10 +256,9 @@ def _outcome(thread: Thread, length: int, original: Checkpoint | None) -> Outcom
 
 
 def _branch_of(thread: Thread, checkpoint: Checkpoint) -> str:
-    branches = sorted((ref for ref in thread.refs() if ref.kind == "branch"), key=lambda ref: ref.address)
     return next(
         ref.name
-        for ref in branches
+        for ref in _branches(thread)
         for found in takewhile(
             lambda one: one.position >= checkpoint.position, history.ancestry(thread.target(ref))
         )

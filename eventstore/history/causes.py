@@ -8,7 +8,6 @@ import attrs
 
 from ..checkpoints import Checkpoint, Recorded
 from ..objects import Event
-from ..threads import Thread
 from .changes import changed_keys
 from .labels import START, author
 from .paths import step_into
@@ -30,13 +29,15 @@ class Cause:
         return author(self.event.event, self.checkpoint.commit.actor)
 
 
-def why(thread: Thread, checkpoint: Checkpoint, key: str) -> Iterator[Cause]:
+def why(checkpoint: Checkpoint, key: str) -> Iterator[Cause]:
     """The event that last changed `key`, those that changed what it was given, and so on, newest first."""
     return _causes(checkpoint, {str(step_into(state(checkpoint), key))})
 
 
 def _causes(tip: Checkpoint, wanted: set[str]) -> Iterator[Cause]:
     for checkpoint, parent in with_parents(tip):
+        if parent is None and checkpoint is not tip and checkpoint.commit.source == "input":
+            return  # It holds only the reducers' empty starting values.
         if not (changed := wanted.intersection(changed_keys(parent, checkpoint))):
             continue
         before, after, events = state(parent), state(checkpoint), checkpoint.events()

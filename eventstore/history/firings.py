@@ -37,11 +37,11 @@ def effects(thread: Thread) -> list[Effect]:
     for recorded in thread.events():
         event = recorded.event
         task = event.checkpoint_id, event.task
-        if event.kind == "effect":
+        if event.kind == "effect" and event.follows is None:
             started.append(recorded)
             running[task] = recorded.id
         elif event.kind in _OUTCOMES and task in running:
-            outcomes[running.pop(task)] = _OUTCOMES[event.kind]
+            outcomes[running[task]] = _OUTCOMES[event.kind]
     steps = [_root_step(thread, recorded) for recorded in started]
     branches = _branches_through(thread, set(steps)) if started else {}
     return [

@@ -31,7 +31,7 @@ def label(checkpoint: Checkpoint) -> str:
     if commit.source == "input":
         return f"input from {commit.actor}" if commit.actor and not commit.namespace else "input"
     if commit.source == "fork":
-        return f"run again{by} from {'the input' if START in commit.next else place}"
+        return f"replayed{by}, {'from the input' if START in commit.next else place}"
     return place
 
 

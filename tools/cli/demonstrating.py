@@ -83,6 +83,8 @@ def _suggest(thread: str, options: str) -> None:
 
 
 def _mortgage(location: str | None, actor: str, port: int) -> None:
+    import webbrowser
+
     from .. import server
     from ..demo import mortgage
     from ..running import Runner
@@ -94,7 +96,7 @@ def _mortgage(location: str | None, actor: str, port: int) -> None:
             " told the broker a wrong closing date. Find where it came from, and correct it:",
         )
         say((url, "bold cyan"), ("  (Ctrl-C stops the server)", FAINT))
-        typer.launch(url)
+        webbrowser.open(url)
 
     with open_store(location, create=True) as store:
         name, runner = _unused(store, "mortgage"), Runner(graph=mortgage.builder, store=store, actor=actor)

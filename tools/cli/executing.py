@@ -21,10 +21,11 @@ from .options import (
     StoreOption,
     ThreadArgument,
     open_store,
+    open_thread,
     who,
 )
 from .outcomes import report
-from .output import say, say_json
+from .output import say, say_json, say_lines
 from .rendering import FAINT, brief
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ def replay(
     thread: ThreadArgument,
     rev: RevArgument,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would run and what it cost; run nothing.")
+        bool, typer.Option("--dry-run", help="Say what would run and what it cost. Needs no graph.")
     ] = False,
     graph: GraphOption = None,
     config: ConfigOption = None,
@@ -197,16 +198,25 @@ def replay(
 ) -> None:
     """Execute the steps after a commit again, on a new branch. Models are called again.
 
-    Example: `elsewhen replay order-1 before:apply_discount --graph order.py:builder --dry-run`
+    Example: `elsewhen replay order-1 before:apply_discount --graph order.py:builder`
     """
+    if dry_run:
+        _plan(store, thread, rev, as_json)
+        return
     with _runner(command) as runner:
-        if not dry_run:
-            _finish(thread, as_json, lambda: runner.replay(thread, rev))
-        elif as_json:
-            say_json(to_json(runner.plan(thread, rev)))
-        else:
-            for line in str(runner.plan(thread, rev)).split("\n"):
-                say(line)
+        _finish(thread, as_json, lambda: runner.replay(thread, rev))
+
+
+def _plan(store: str | None, thread: str, rev: str, as_json: bool) -> None:
+    from elsewhen.graph import plan
+
+    with open_thread(store, thread) as found:
+        planned = plan(found, history.resolve(found, rev))
+    if as_json:
+        totals = {name: getattr(planned, name) for name in ("seconds", "input_tokens", "output_tokens")}
+        say_json(to_json(planned) | totals)
+    else:
+        say_lines([line] for line in str(planned).split("\n"))
 
 
 def fork(
@@ -255,7 +265,7 @@ def fork(
     with _runner(command) as runner:
         start = history.resolve(runner.store.thread(thread), rev)
         assignments = [_assignment(start, text) for text in sets or ()]
-        _finish(thread, as_json, lambda: runner.fork(thread, start, assignments, update, as_node, run=go_on))
+        _finish(thread, as_json, lambda: runner.fork(thread, rev, assignments, update, as_node, run=go_on))
 
 
 def _assignment(start: Checkpoint, text: str) -> tuple[str, Any]:

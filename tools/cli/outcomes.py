@@ -56,8 +56,8 @@ def _lines(thread: str, outcome: Outcome) -> Iterator[Line]:
     if status.questions:
         yield from (["  ", *line] for line in status_lines(status))
         yield [(f"  Answer with: elsewhen resume {thread} --answer ...", FAINT)]
-    for node, effect in outcome.held.items():
-        yield [(f"  {node} {effect}", "yellow"), ", and did so before on this thread."]
+    for reason in outcome.held:
+        yield [("  " + reason.partition(" Run again with")[0], "yellow")]
     if outcome.held:
         yield [(f"  To let that happen again: elsewhen resume {thread} --repeat-effects", FAINT)]
     if comparison is None:

@@ -132,8 +132,8 @@ def event_lines(recorded: Recorded) -> Iterator[Line]:
     facts: list[Any] = [
         event.duration and duration(event.duration),
         tokens and counted(sum(tokens.values()), "token"),
-        event.code and f"code {clipped(event.code, 14)}",
-        event.follows and f"{'reuses' if event.kind == 'write' else 'supersedes'} {event.follows[:8]}",
+        event.code and f"code {event.code[:10]}",
+        event.follows and f"{'reuses' if details.get('reused') else 'follows'} {event.follows[:8]}",
         event.kind == "edit" and event.node and f"as {event.node}",
     ]
     verb = {"write": "ran", "question": "asked", "error": "failed", "effect": "began its effect"}.get(
@@ -175,7 +175,7 @@ def ref_names(thread: Thread) -> dict[bytes, list[Part]]:
 def status_text(status: history.Status) -> Part:
     """Such as "waiting on a question in review"."""
     if status.kind == "waiting":
-        asking = history.names(question.node or "?" for question in status.questions)
+        asking = history.names(sorted({question.node or "?" for question in status.questions}))
         count = len(status.questions)
         text = f"waiting on {'a question' if count == 1 else f'{count} questions'} in {asking}"
     elif status.kind == "failed":

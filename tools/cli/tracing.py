@@ -85,7 +85,7 @@ def why(
         checkpoint = history.resolve(found, rev)
         if key not in history.state(checkpoint) and len(path := history.parse_path(key)) > 1:
             raise Refused(f"`why` traces whole keys, such as {path[0]!r}", f"`blame` says who wrote {key}.")
-        causes = islice(history.why(found, checkpoint, key), limit)
+        causes = islice(history.why(checkpoint, key), limit)
         if as_json:
             say_json_list(map(history.view, causes))
         else:
