@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,14 @@ import typer
 from elsewhen.eventstore import Refused
 
 from .options import ActorOption, StoreOption, open_store, who
-from .output import say
+from .output import complain, say
+
+
+class _Complaints(logging.Handler):
+    """A failed run's error may quote what a client sent, so it is escaped like all users' text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(self.format(record))
 
 
 def serve(
@@ -61,6 +69,8 @@ def serve(
         say("Serving ", (opened.location, "bold"), " at ", (url, "bold cyan"), err=True)
         say(f"Graphs: {', '.join(graphs) or 'none, so threads can be viewed but not run'}", err=True)
 
+    log = logging.getLogger("elsewhen.server")
+    log.handlers, log.propagate = [_Complaints()], False
     with open_store(store, create=bool(graphs)) as opened:
         app = server.create_app(
             opened,

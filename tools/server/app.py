@@ -147,6 +147,7 @@ def _error(error: Exception) -> Response:
         status, detail = 422, "; ".join(problems)
     else:
         status, detail = 500, f"the server failed with {type(error).__name__}; its log says more"
+        headers = {"Connection": "close"}
     return reply({"detail": detail, "hint": hint}, status, headers)
 
 

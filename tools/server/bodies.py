@@ -217,6 +217,10 @@ class Revision(Body):
     rev: str = "HEAD"
 
 
+class StepQuery(Body):
+    blame: bool = Field(True, description="Blame reads the whole history, so it can be left out.")
+
+
 class BlameQuery(Revision):
     path: str = ""
 

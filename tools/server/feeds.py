@@ -19,7 +19,8 @@ QUIET_SECONDS = 5
 
 
 def json_bytes(value: Any) -> bytes:
-    return json.dumps(to_json(value), separators=(",", ":")).encode()
+    """Half of a surrogate pair becomes "?": the Python client would refuse the whole answer for it."""
+    return json.dumps(to_json(value), ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def event_bytes(name: str, data: Any, id: int | None = None) -> bytes:

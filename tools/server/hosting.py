@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import socket
 import threading
@@ -31,6 +32,17 @@ class _Server(uvicorn.Server):
             )
         )
         self._app = app
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        with asyncio.Runner(loop_factory=self.config.get_loop_factory()) as runner:
+            loop = runner.get_loop()
+            serving = loop.create_task(self.serve(sockets))
+            while not serving.done():
+                with suppress(
+                    SystemExit
+                ):  # A node's sys.exit() stops the loop, but should fail only its run.
+                    loop.run_until_complete(serving)
+            serving.result()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await (

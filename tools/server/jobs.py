@@ -32,7 +32,7 @@ def open_questions(thread: Thread, answer: Any) -> tuple[str | None, list[Any]]:
 
 def already_answered() -> ConflictError:
     return ConflictError(
-        "another run answered this question, or moved the thread on, at the same moment",
+        "the question is not open: another run has answered it, or is taking the thread further",
         "Read the thread's state to see what it waits for now.",
     )
 

@@ -22,6 +22,7 @@ from elsewhen.eventstore import StoreError, Thread
 
 from .access import Access, Token
 from .feeds import json_bytes
+from .limits import Limits
 from .runner import Runner, busy
 from .service import Service
 
@@ -105,7 +106,7 @@ class Endpoint:
                 call.require_writer()
             arguments: list[Any] = [call]
             if self.body is not None:
-                given = await _json_body(request, service.limits.body_bytes)
+                given = await _json_body(request, service.limits)
                 arguments.append(self.body.model_validate({**request.query_params, **given}))
             if is_async:
                 return _response(await self.handler(*arguments))
@@ -130,15 +131,21 @@ def _response(result: Any) -> Response:
     return result if isinstance(result, Response) else reply(result)
 
 
-async def _json_body(request: Request, limit: int) -> dict[str, Any]:
+async def _json_body(request: Request, limits: Limits) -> dict[str, Any]:
+    limit = limits.body_bytes
     too_large = HTTPException(413, f"the body is over this server's limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
+    try:
+        async with asyncio.timeout(limits.patience) as timeout:
+            async for chunk in request.stream():
+                timeout.reschedule(asyncio.get_running_loop().time() + limits.patience)
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+    except TimeoutError:
+        raise HTTPException(408, "the body stopped arriving", {"Connection": "close"}) from None
     try:
         given = pydantic_core.from_json(body.removeprefix(codecs.BOM_UTF8) or b"{}", allow_inf_nan=False)
     except ValueError as error:

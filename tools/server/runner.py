@@ -39,6 +39,10 @@ POLL_SECONDS = 0.1
 
 _WATCH_SECONDS = 0.25
 _KEPT_STREAMS_BYTES = 64 << 20
+_STOPPED = {
+    "error": "ServerStopped",
+    "message": "the server was stopped; a run with no input continues this one",
+}
 
 logger = logging.getLogger("elsewhen.server")
 
@@ -150,7 +154,7 @@ class Runner:
                     for event in translator.events(chunk):
                         job.feed.publish(*event)
                     await job.feed.drain()
-        except SystemExit as error:  # From a node. In a task, it would stop the event loop.
+        except SystemExit as error:
             raise RuntimeError(f"a node called sys.exit({error.code!r})") from error
         job.result = translator.result
 
@@ -169,7 +173,7 @@ class Runner:
     async def _conclude(self, job: Job, work: asyncio.Task[None]) -> None:
         await asyncio.wait([work])
         if work.cancelled():
-            job.outcome = "interrupted"
+            job.outcome, job.error = "interrupted", _STOPPED if self.closing.is_set() else None
         elif (error := work.exception()) is None:
             job.outcome = "success"
         else:

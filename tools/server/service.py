@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
-from elsewhen.eventstore import Cache, NotFound, Refused, Store, Thread, now
+from elsewhen.eventstore import Cache, NotFound, Refused, Store, StoreError, Thread, now
 
 from ..loading import attach, engine_of
 from .limits import Limits
@@ -51,6 +51,15 @@ class Service:
         if (thread := self.store.find(name)) is None:
             raise NotFound(f"there is no thread {name!r}")
         return thread
+
+    def each(self, threads: Iterable[Thread | None], read: Callable[[Thread], T]) -> Iterator[T]:
+        """What `read` gives for each thread, leaving out those that are erased meanwhile."""
+        for thread in filter(None, threads):
+            try:
+                yield read(thread)
+            except StoreError:
+                if self.store.find(thread.name) is not None:
+                    raise
 
     def log(self, thread: Thread) -> RunLog:
         return RunLog(thread, self._hints)

@@ -66,7 +66,7 @@ def thread_status(service: Service, thread: Thread) -> str:
 
 def changed(thread: Thread) -> int:
     """When anything of a thread last changed, its metadata and its runs' records included."""
-    return next(thread.entries())[1].time
+    return next((entry.time for _, entry in thread.entries()), thread.as_found.updated)
 
 
 def thread_json(service: Service, thread: Thread) -> Json:

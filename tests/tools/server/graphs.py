@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import operator
 import re
+import sys
 import threading
 import types
 from typing import Annotated, TypedDict
@@ -86,6 +87,10 @@ def build(engine):
             await gate.hold()
         if state.get("gate") == "broken":
             raise ValueError("boom")
+        if state.get("gate") == "exit":
+            sys.exit(3)
+        if state.get("gate") == "odd":
+            return {"log": [float("nan"), "half \ud800", b"bytes"]}
         return {"log": ["second"]}
 
     def draft(state):

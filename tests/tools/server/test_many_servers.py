@@ -31,9 +31,11 @@ serve(app, port=0, ready=lambda url: print(url, flush=True))
 """
 
 
-@pytest.fixture(params=["lmdb", "postgres"])
-def location(request, tmp_path):
-    return str(tmp_path / "store") if request.param == "lmdb" else request.getfixturevalue("postgres_url")
+@pytest.fixture(scope="module", params=["lmdb", "postgres"])
+def location(request, tmp_path_factory):
+    if request.param == "lmdb":
+        return str(tmp_path_factory.mktemp("shared"))
+    return request.getfixturevalue("postgres").new_database()
 
 
 @contextlib.contextmanager
@@ -42,7 +44,7 @@ def server_on(location, **options):
         yield server
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def pair(location):
     with server_on(location) as one, server_on(location) as other:
         yield one, other
@@ -132,6 +134,7 @@ def test_threads_and_runs_survive_a_restart(tmp_path, gate):
         assert server.sdk.threads.get(thread)["metadata"]["a"] == 1
         queued, stopped = server.sdk.runs.list(thread)
         assert queued["status"] == stopped["status"] == "interrupted"
+        assert server.sdk.runs.join(thread, stopped["run_id"])["__error__"]["error"] == "ServerStopped"
         assert queued["kwargs"] == {"input": {"log": ["queued"]}}
         assert server.sdk.runs.wait(thread, "steps")["log"] == WHOLE
 

@@ -7,6 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from elsewhen.eventstore import history, remove_commits
+from elsewhen.graph import START, StateGraph
+
+from . import graphs
+from .conftest import serving
 
 
 @pytest.fixture
@@ -114,3 +118,26 @@ def test_the_description_is_complete_and_refers_only_to_itself(viewer):
     )
     parameters = description["paths"]["/threads/{thread_id}/diff"]["get"]["parameters"]
     assert {one["name"]: one["required"] for one in parameters} == {"thread_id": True, "a": True, "b": False}
+
+
+def test_blame_of_a_long_list_from_one_write_stays_small(server):
+    server.sdk.runs.wait(thread := server.thread(), "steps", input={"log": list(range(1000))})
+    reply = server.http.get(f"/threads/{thread}/blame")
+    assert len(reply.json()) == 1002
+    assert len(reply.content) < 1000 * 1002
+
+
+def test_a_replay_pauses_before_an_effect_until_it_is_allowed(store):
+    sent = []
+    builder = StateGraph(graphs.Log).add_node(
+        "mail", lambda state: sent.append(1), effects="e-mails the broker"
+    )
+    with serving(store, {"mail": builder.add_edge(START, "mail")}) as server:
+        server.sdk.runs.wait(thread := server.thread(), "mail", input={"log": []})
+        before = server.sdk.threads.get_history(thread)[1]["checkpoint_id"]
+        effects = server.get(f"/threads/{thread}/plan", rev=before)["effects"]
+        assert effects == [{"node": "mail", "effect": "e-mails the broker"}]
+        [pause] = server.sdk.runs.wait(thread, "mail", checkpoint_id=before)["__interrupt__"]
+        assert ("e-mails the broker" in pause["value"], sent) == (True, [1])
+        server.sdk.runs.wait(thread, "mail", params={"repeat_effects": True})
+        assert sent == [1, 1]

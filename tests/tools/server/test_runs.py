@@ -60,6 +60,20 @@ def test_a_failure_is_reported_and_the_run_continues_after_a_fix(server):
     assert server.sdk.runs.wait(thread, "steps")["log"] == WHOLE
 
 
+def test_a_node_that_exits_fails_only_its_run(server):
+    with pytest.raises(Exception, match=r"sys\.exit\(3\)"):
+        server.sdk.runs.wait(None, "steps", input={"gate": "exit"})
+    assert server.sdk.runs.wait(None, "steps", input={}) == {"log": WHOLE}
+
+
+def test_values_that_json_lacks_still_reach_the_client(server):
+    assert server.sdk.runs.wait(None, "steps", input={"gate": "odd"})["log"][1:] == [
+        "NaN",
+        "half ?",
+        "Ynl0ZXM=",
+    ]
+
+
 def test_a_question_is_asked_and_answered(server):
     thread = server.thread()
     [question] = server.sdk.runs.wait(thread, "approval", input={"log": []})["__interrupt__"]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 from starlette.responses import Response
 
-from elsewhen.eventstore import Checkpoint, Thread, audit, history, to_json
+from elsewhen.eventstore import Checkpoint, Recorded, Thread, audit, history, to_json
 from elsewhen.graph import plan
 
 from ...editing import edit
@@ -21,6 +21,21 @@ from ..service import Service
 from ..shapes import Json
 
 route = Routes()
+
+_BRIEF = {
+    "hash",
+    "checkpoint_id",
+    "label",
+    "step",
+    "source",
+    "time",
+    "actor",
+    "message",
+    "kind",
+    "node",
+    "author",
+    "code",
+}
 
 
 def _commit(checkpoint: Checkpoint) -> Json:
@@ -54,25 +69,27 @@ def _status(service: Service, thread: Thread) -> str:
 def list_threads(call: Call, body: bodies.Listing) -> Json:
     """Threads by name and status, most recently changed first."""
     service, wanted = call.service, body.q.casefold()
-    found = [
-        (thread.as_found.updated, thread.name)
-        for thread in service.store.threads()
-        if wanted in thread.name.casefold() and (not body.status or body.status == _status(service, thread))
-    ]
-    page = sorted(found, reverse=True)[body.offset : body.offset + body.limit]
-    rows = [
-        {
+
+    def rank(thread: Thread) -> tuple[int, str] | None:
+        fits = wanted in thread.name.casefold() and (
+            not body.status or body.status == _status(service, thread)
+        )
+        return (thread.as_found.updated, thread.name) if fits else None
+
+    def row(thread: Thread) -> Json:
+        summary = thread.as_found
+        return {
             "thread_id": thread.name,
             "status": _status(service, thread),
-            "next": head.commit.next if (head := thread.head(thread.as_found)) else [],
-            "created_at": shapes.moment(thread.as_found.created),
-            "updated_at": shapes.moment(thread.as_found.updated),
-            "size": thread.as_found.size,
+            "next": head.commit.next if (head := thread.head(summary)) else [],
+            "created_at": shapes.moment(summary.created),
+            "updated_at": shapes.moment(summary.updated),
+            "size": summary.size,
         }
-        for _, name in page
-        if (thread := service.store.find(name)) is not None
-    ]
-    return {"total": len(found), "threads": rows}
+
+    found = sorted(filter(None, service.each(service.store.threads(), rank)), reverse=True)
+    page = (service.store.find(name) for _, name in found[body.offset : body.offset + body.limit])
+    return {"total": len(found), "threads": list(service.each(page, row))}
 
 
 def _refs(thread: Thread) -> Json:
@@ -147,7 +164,7 @@ def _tree(service: Service, thread: Thread, current: _Cursor, given: _Cursor) ->
 
 
 @route("GET /threads/{thread_id}/steps/{rev}")
-def get_step(call: Call) -> Json:
+def get_step(call: Call, body: bodies.StepQuery) -> Json:
     """One commit: its state, what made it, what changed, who wrote each field, and what it waits for."""
     thread = call.thread()
     at = history.resolve(thread, call.param("rev"))
@@ -162,11 +179,33 @@ def get_step(call: Call) -> Json:
         "events": history.view(at.events()),
         "pending": history.view(event for event in activity.events if event.id not in committed),
         "diff": history.view(history.diff(at.parent(), at)),
-        "blame": history.view(history.blame(at)),
+        "blame": _blame(at) if body.blame else [],
         "questions": history.view(status.questions),
         "errors": history.view(status.failures),
         "status": status.kind,
     }
+
+
+def _blame(at: Checkpoint, path: str = "") -> list[Json]:
+    """Without the events' writes, which every item of a long list would repeat."""
+    briefs: dict[bytes, Json] = {}
+
+    def brief(record: Checkpoint | Recorded) -> Json:
+        if record.id not in briefs:
+            briefs[record.id] = {key: value for key, value in history.view(record).items() if key in _BRIEF}
+        return briefs[record.id]
+
+    return [
+        {
+            "path": row.path,
+            "path_text": history.format_path(row.path),
+            "value": row.value,
+            "author": row.author,
+            "checkpoint": brief(row.checkpoint),
+            "events": [brief(event) for event in row.events],
+        }
+        for row in history.blame(at, path)
+    ]
 
 
 @route("GET /threads/{thread_id}/diff")
@@ -181,7 +220,7 @@ def get_diff(call: Call, body: bodies.Comparison) -> Json:
 def get_blame(call: Call, body: bodies.BlameQuery) -> Any:
     """Who wrote each key and list item."""
     at = history.resolve(call.thread(), body.rev)
-    return history.view(history.blame(at, body.path))
+    return _blame(at, body.path)
 
 
 @route("GET /threads/{thread_id}/graph")

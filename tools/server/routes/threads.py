@@ -5,12 +5,13 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from starlette.responses import Response
 
-from elsewhen.eventstore import ConflictError, Erased, Thread, copy_thread, erase_thread, history
+from elsewhen.eventstore import ConflictError, Thread, copy_thread, erase_thread, history
 
 from ...editing import config_at
 from ...loading import engine_types
@@ -70,12 +71,10 @@ def _matching(service: Service, body: bodies.ThreadSearch) -> Iterator[Thread]:
         "status": lambda thread: shapes.thread_status(service, thread),
     }
     find = service.store.find
-    threads = service.store.threads() if body.ids is None else filter(None, map(find, set(body.ids)))
-    ranked = [(orders[body.sort_by](thread), thread.name) for thread in threads]
-    for _, name in sorted(ranked, reverse=body.sort_order == "desc"):
-        with suppress(Erased):
-            if (thread := find(name)) is not None and matches(thread):
-                yield thread
+    threads = service.store.threads() if body.ids is None else map(find, set(body.ids))
+    ranked = service.each(threads, lambda thread: (orders[body.sort_by](thread), thread.name))
+    in_order = (find(name) for _, name in sorted(ranked, reverse=body.sort_order == "desc"))
+    return filter(None, service.each(in_order, lambda thread: thread if matches(thread) else None))
 
 
 @route("POST /threads/search")
@@ -83,7 +82,7 @@ def search_threads(call: Call, body: bodies.ThreadSearch) -> Response:
     """Find threads by metadata, values or status."""
     end = body.offset + body.limit
     found = list(islice(_matching(call.service, body), body.offset, end + 1))
-    page = (shapes.thread_json(call.service, thread) for thread in found[: body.limit])
+    page = call.service.each(found[: body.limit], partial(shapes.thread_json, call.service))
     more = {"X-Pagination-Next": str(end)} if len(found) > body.limit else None
     return reply(shapes.selected(page, body.select), headers=more)
 
