@@ -13,9 +13,9 @@ from elsewhen.eventstore import Store, history
 from .executing import show_update
 from .listing import draw_log
 from .options import ActorOption, StoreOption, open_store, who
-from .outcomes import report
 from .output import say
 from .rendering import FAINT
+from .reporting import report
 
 
 def demo(

@@ -24,9 +24,9 @@ from .options import (
     open_thread,
     who,
 )
-from .outcomes import report
 from .output import say, say_json, say_lines
 from .rendering import FAINT, brief
+from .reporting import report
 
 if TYPE_CHECKING:
     from ..running import Runner

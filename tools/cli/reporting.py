@@ -15,7 +15,7 @@ from .output import Line, complain, say_json, say_lines
 from .rendering import FAINT, change_lines, short, status_lines, status_text
 
 if TYPE_CHECKING:
-    from ..running import Outcome
+    from ..outcomes import Outcome
 
 _MOST_CHANGES = 20
 
@@ -75,7 +75,7 @@ def _lines(thread: str, outcome: Outcome) -> Iterator[Line]:
             yield [(f"  … see all with: elsewhen diff {thread} {comparison.original.hash[:8]}", FAINT)]
     yield [
         "The original is still on branch ",
-        (comparison.branch, "bold green"),
+        (comparison.branch or "-", "bold green"),
         ", at ",
         short(comparison.original),
         ".",
