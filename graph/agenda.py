@@ -64,7 +64,7 @@ class Agenda:
     joins: Mapping[str, Sequence[str]] = NOTHING
     """The sources that have reached each join so far."""
     deferred: Sequence[str] = ()
-    """Nodes that wait until nothing else is left to run."""
+    """Nodes that wait until no edge leads to any other."""
     held: Sequence[Target] = ()
     """What follows the part of this step that is already done; it waits for `tasks`."""
     settled: Sequence[Target] = ()
@@ -158,7 +158,7 @@ class Agenda:
         targets = [*settled, *chosen]
         parcels = [target for target in targets if isinstance(target, Parcel)]
         names = {target for target in targets if isinstance(target, str)}.union(self.deferred)
-        if parcels or not names <= program.deferred:
+        if not names <= program.deferred:  # As in LangGraph, `Send`s alone do not hold them back.
             self.deferred = sorted(names & program.deferred)
             names -= program.deferred
         else:

@@ -69,7 +69,7 @@ def _asked(progress: Progress, id: str | None) -> Event:
 
 
 def _earlier(progress: Progress, question: Event | None) -> Recorded | None:
-    return question and progress[question.task].answers.get(question.details["id"])
+    return progress[question.task].answers.get(question.details["id"]) if question else None
 
 
 def _is_repetition(progress: Progress, question: Event | None, blob: Blob) -> bool:
@@ -142,12 +142,12 @@ def _answer(cursor: Cursor, question: Event | None, blob: Blob, earlier: Recorde
     return Event(
         "answer",
         cursor.checkpoint_id,
-        node=question and question.node,
-        task=question and question.task,
+        node=question.node if question else None,
+        task=question.task if question else None,
         actor=cursor.recorder.actor,
         attachments={"value": blob},
         details={"id": question and question.details["id"]},
-        follows=earlier and earlier.hash,
+        follows=earlier.hash if earlier else None,
     )
 
 

@@ -57,7 +57,7 @@ class CompiledStateGraph(RunnableMethods, Generic[StateT, ContextT, InputT, Outp
     ) -> None:
         if not isinstance(checkpointer, Store | bool | None):
             raise Unsupported(
-                f"{type(checkpointer).__name__} as a checkpointer; it takes a Store or elsewhen's InMemorySaver"
+                f"{type(checkpointer).__name__} as a checkpointer, only a Store or its own InMemorySaver"
             )
         self.blueprint, self.program = blueprint, Program(blueprint)
         self.checkpointer, self.name, self.debug = checkpointer, name, debug
@@ -164,7 +164,7 @@ class CompiledStateGraph(RunnableMethods, Generic[StateT, ContextT, InputT, Outp
     def update_state(
         self, config: AnyConfig, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> Config:
-        """Append a checkpoint with `values` merged in, as if `as_node` had returned them; return its config."""
+        """Append a checkpoint with `values` merged in, as if from `as_node`, and return its config."""
         return self.bulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
 
     async def aupdate_state(

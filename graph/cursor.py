@@ -44,7 +44,7 @@ class Recorder:
     def __init__(self, store: Store, config: Config, durability: str = "sync") -> None:
         self.store, self.name = store, thread_name(config)
         self.is_open = False
-        self._eager = durability == "sync"
+        self.eager = durability == "sync"
         self._run_id = run_id_of(config)
         metadata = stored_metadata(config)
         self._metadata = encode(metadata, "metadata") if metadata else None
@@ -78,7 +78,7 @@ class Recorder:
         subgraphs: Mapping[str, str],
     ) -> Checkpoint:
         commit = Commit(
-            new_checkpoint_id(parent and parent.commit.checkpoint_id),
+            new_checkpoint_id(parent.commit.checkpoint_id if parent else None),
             namespace,
             source,
             step,
@@ -98,7 +98,7 @@ class Recorder:
 
     async def persist(self, driver: Driver, *, now: bool = False) -> None:
         """Write what is queued: before returning if `now` or the durability says so, otherwise soon."""
-        if now or self._eager or self.writer.congested:
+        if now or self.eager or self.writer.congested:
             await driver.blocking(self.writer.flush)
         else:
             self.writer.flush_soon()
@@ -138,6 +138,8 @@ class Cursor:
         if at is not None:
             self._move(at, Agenda.of(at))
         self.progress = Progress.of(self.recorder.thread, self.at)
+        if not self.progress.children:
+            self.progress.load()
 
     def _move(self, at: Checkpoint, agenda: Agenda) -> None:
         self.at, self.agenda, self.progress = at, agenda, FRESH

@@ -1,6 +1,6 @@
 """How a run waits. The step logic is written once, as coroutines that await nothing but a driver.
 
-`SyncDriver` never really suspends them, except to hand a chunk to a stream's reader, so it needs no event loop.
+`SyncDriver` never really suspends them, except to hand a chunk to a stream's reader, so it needs no loop.
 """
 
 from __future__ import annotations

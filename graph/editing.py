@@ -80,12 +80,18 @@ class Editor:
             self._chain = chain_to(found.thread, found.at)
             self._live = is_live(found.thread, self._chain)
             cursor.enclosing, cursor.progress = found.at.commit.enclosing, Progress.of(found.thread, found.at)
+            cursor.progress.load()
             if not self._live and found.namespace and ":" not in found.namespace:
                 self._notice_memory(found.thread, found.at)
 
     def _notice_memory(self, thread: Thread, at: Checkpoint) -> None:
         head, latest = thread.head(), current(thread, at.commit.namespace)
-        if head and latest and latest.id == at.id and not at.commit.next:
+        if (
+            head
+            and latest
+            and latest.id == at.id
+            and at.commit.checkpoint_id in head.commit.subgraphs.values()
+        ):
             self._root = Cursor(self._run.app.program, self._recorder)
             self._root.load(head)
             self._cursor.enclosing = within(head)

@@ -43,6 +43,7 @@ class Job:
     alone = False
     """Whether it is the only task of its step, and so may merge its writes straight into the state."""
     error: BaseException | None = None
+    ended = False
     logged = False
     """Whether `log` has the event of its result."""
     follows: str | None = None
@@ -55,6 +56,7 @@ class Job:
     tokens: Mapping[str, int] | None = None
     children: Mapping[str, str] = NOTHING
     subgraphs: Mapping[str, str] = NOTHING
+    _config: Config | None = None
 
     def __init__(
         self, run: Run, task: Task, step: int, record: TaskRecord = BLANK, result: Result | None = None
@@ -124,7 +126,8 @@ class Job:
                         self.tokens = span.tokens
         except BaseException as error:
             self.error = error
-        self.duration = now() - self.started
+        self.duration, self.ended = now() - self.started, True
+        self._config = None  # It refers to this job, and would keep the input alive until a collection.
 
     async def _perform(self, driver: Driver, span: Any) -> None:
         program, state, node = self.run.program, self.run.cursor.state, self.node
@@ -223,9 +226,9 @@ class Job:
 
     @property
     def config(self) -> Config:
-        if (config := vars(self).get("_config")) is None:
-            config = self._config = self._new_config()
-        return config
+        if self._config is None:
+            self._config = self._new_config()
+        return self._config
 
     def _new_config(self) -> Config:
         base, cursor = self.run.config, self.run.cursor
@@ -267,6 +270,12 @@ class Job:
             context=run.context, stream_writer=self.writer, execution_info=info, idempotency_key=key
         )
 
+    def failure(self) -> BaseException:
+        assert self.error is not None
+        if isinstance(self.error, Exception) and not isinstance(self.error, GraphBubbleUp):
+            self.error.add_note(f"During task with name {self.task.node!r} and id {self.task.id!r}")
+        return self.error
+
     def conclude(self, *, set_aside: bool = False) -> None:
         """Log how it ended. If it is `set_aside` until its step can commit, the event keeps its routes."""
         if self.run.cursor.recorder is None:
@@ -299,7 +308,7 @@ class Job:
             result.blobs,
             self.started or now(),
             self.duration,
-            node and code_fingerprint(node.action),
+            code_fingerprint(node.action) if node else None,
             cursor.recorder.actor,
             () if task.parcel or not node else run.program.reads[task.node],
             attachments,

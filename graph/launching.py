@@ -72,7 +72,8 @@ def launch(
         config["configurable"].pop(JOB, None)
         config["configurable"].pop("checkpoint_ns", None)
         store = app.store_or_none()
-        recorder = None if store is None else Recorder(store, config, arguments.get("durability") or "sync")
+        default = "sync" if arguments.get("checkpoint_during") is None else "async"
+        recorder = None if store is None else Recorder(store, config, arguments.get("durability") or default)
         driver.store_waits = store is not None and store.location != "memory"
         return Run(app, config, Cursor(app.program, recorder), driver, options)
     outer = caller.run.cursor
@@ -91,11 +92,13 @@ def _caller(app: CompiledStateGraph[Any, Any, Any, Any], config: Mapping[str, An
     configurable = (config or {}).get("configurable") or {}
     caller: Job | None = configurable.get(JOB)
     if "thread_id" not in configurable:
-        return caller or CURRENT.get()
-    if caller is not None and isinstance(app.checkpointer, Store):
-        same = str(configurable["thread_id"]) == str(caller.run.config["configurable"].get("thread_id"))
-        return caller if same and caller.run.cursor.recorder else None
-    return caller
+        caller = caller or CURRENT.get()
+    elif caller is not None and isinstance(app.checkpointer, Store):
+        same_thread = str(configurable["thread_id"]) == str(
+            caller.run.config["configurable"].get("thread_id")
+        )
+        caller = caller if same_thread else None
+    return None if caller is None or caller.ended else caller
 
 
 def _check(app: CompiledStateGraph[Any, Any, Any, Any], arguments: RunOptions) -> None:

@@ -74,8 +74,11 @@ def calls_at(thread: Thread, parent: Checkpoint) -> dict[str, list[Checkpoint]]:
 
 def chain_to(thread: Thread, checkpoint: Checkpoint) -> list[Checkpoint]:
     """The checkpoints that wait for `checkpoint`, from the root inwards, and then itself."""
-    enclosing = [thread.get(id, namespace) for namespace, id in checkpoint.commit.enclosing.items()]
-    return [*sorted(enclosing, key=lambda outer: len(outer.commit.enclosing)), checkpoint]
+    own = checkpoint.commit.namespace
+    # LangGraph lists a replayed commit's own namespace, and those within it, among its parents.
+    outer = {name: id for name, id in checkpoint.commit.enclosing.items() if not name.startswith(own)}
+    enclosing = [thread.get(id, name) for name, id in outer.items()]
+    return [*sorted(enclosing, key=lambda at: len(at.commit.enclosing)), checkpoint]
 
 
 def named_checkpoint(thread: Thread | None, thread_name: str, name: str) -> Checkpoint:

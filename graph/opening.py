@@ -1,6 +1,6 @@
 """Where a run starts: finding its checkpoint, forking if it must, and taking in the input.
 
-These functions wait for the store. Each returns whether the run goes on with a step that was scheduled before.
+These functions wait for the store. Each returns whether the run goes on with a step scheduled before it.
 """
 
 from __future__ import annotations
@@ -36,9 +36,10 @@ def open_root(run: Run, input: Any) -> bool:
         cursor.load(None)
         return _take_input(run, _read_input(run, input))
     thread, name = recorder.store.find(recorder.name), checkpoint_name(run.config)
-    target = (
-        named_checkpoint(thread, recorder.name, name) if name else thread and thread.head(thread.as_found)
-    )
+    if name is not None:
+        target: Checkpoint | None = named_checkpoint(thread, recorder.name, name)
+    else:
+        target = None if thread is None else thread.head(thread.as_found)
     if thread is None or target is None:
         cursor.load(None)
         result = _read_input(run, input)
@@ -46,7 +47,8 @@ def open_root(run: Run, input: Any) -> bool:
         return _take_input(run, result)
     chain = chain_to(thread, target)
     recorder.open(thread, chain[0])
-    cursor.load(chain[0], warm.take(cursor.program, chain[0]))
+    run.warm = warm.take(cursor.program, thread, chain[0])
+    cursor.load(run.warm.at, run.warm.private)
     if input is not None and not isinstance(input, Command):
         return _take_input(run, _read_input(run, input))
     run.limit_steps()
@@ -140,10 +142,12 @@ def _resume(run: Run, chain: list[Checkpoint], command: Command[Any], replay: bo
         cursor.state.merge(steering.writes)
     cursor.catch_up()
     replay = replay and chain[-1].commit.source not in ("update", "fork")
-    if len(chain) > 1 or answers is None:
+    # An answer to a known question finds its own way to the checkpoint that asked it.
+    if answers is None or (len(chain) > 1 and None in answers and not _asked_at(cursor, chain[-1])):
         live = is_live(recorder.thread, chain) if len(chain) > 1 else not cursor.progress.children
-        if (replay or not live) and not (answers and _asked_at(cursor, chain[-1])):
+        if replay or not live:
             cursor.catch_up(rewind(recorder, chain).made[""])
+            named = False
     if answers is not None:
         record_answers(cursor, answers, named)
         run.holds_answers = True
@@ -153,7 +157,7 @@ def _resume(run: Run, chain: list[Checkpoint], command: Command[Any], replay: bo
 
 
 def _asked_at(cursor: Cursor, inner: Checkpoint) -> bool:
-    """Whether the question that the root shows is the one of `inner`, so that answering finds its way there."""
+    """Whether the root shows a question that was asked at `inner`, so that its answer leads there."""
     place = [inner.commit.namespace, inner.commit.checkpoint_id]
     shown = (question for record in cursor.progress.tasks.values() for question in record.questions)
     return any(question.details.get("asked_in") == place for question in shown)

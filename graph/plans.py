@@ -84,7 +84,7 @@ class Plan:
             ]
         lines += [f"{question.node} will ask again: {question.value!r:.200}" for question in self.questions]
         lines += [
-            f"{effect.node} would repeat an effect: {effect.effect}. The run pauses before it, unless allowed."
+            f"{effect.node} would repeat an effect: {effect.effect}. The run pauses before it unless allowed."
             for effect in dict.fromkeys(self.effects)
         ]
         return "\n".join(lines)

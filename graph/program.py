@@ -19,6 +19,8 @@ from .types import END
 class Program:
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
+        self.token = object()
+        """Identifies this program in caches without keeping it, and the store it may refer to, alive."""
         self.fields, self.branches = blueprint.fields, blueprint.branches
         nodes = blueprint.nodes.values()
         self.reducers = {key: field.reducer for key, field in self.fields.items() if field.reducer}

@@ -103,6 +103,12 @@ class Progress:
         elif event.kind in ("error", "question"):
             self.floating_claimed = False
 
+    def load(self) -> None:
+        """Read the events' values now, since an event loop may be the one to use them."""
+        for event in (recorded.event for record in self.tasks.values() for recorded in record.events):
+            for _name, blob in (*event.writes, *event.attachments.items()):
+                _ = blob.size
+
     def __getitem__(self, task_id: str | None) -> TaskRecord:
         return self.tasks.get(task_id, BLANK)
 

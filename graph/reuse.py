@@ -48,7 +48,7 @@ class Memory:
             code = (job.task.node, code_fingerprint(job.node.action), run.context_digest)
             parcel = job.task.parcel
             input = _signature(
-                parcel and parcel.blob, run.cursor.at.state(), run.program.reads[job.task.node]
+                parcel.blob if parcel else None, run.cursor.at.state(), run.program.reads[job.task.node]
             )
             with self._lock:
                 candidates = self._candidates(recorder.thread, code).get(input)

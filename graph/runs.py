@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from . import warm
 from .agenda import Agenda, merge_order
 from .answers import release_answers
 from .configs import run_id_of
-from .cursor import Cursor
+from .cursor import Cursor, Log
 from .drivers import Abandoned, Driver
 from .effects import Guard
 from .errors import GraphInterrupt, GraphRecursionError, ParentCommand
 from .jobs import Job
 from .opening import open_nested, open_root
-from .progress import FRESH
+from .progress import FRESH, Progress
 from .questions import Dialogue
 from .reuse import Memory, context_digest
 from .streams import Keys, Listener, Streams, path_of, with_interrupts
 from .types import START, All, Command, Config, Interrupt
+from .warm import Warm, keep
 
 if TYPE_CHECKING:
     from .compiled import CompiledStateGraph
@@ -46,6 +46,7 @@ class Options:
 
 class Run:
     trace: RunTrace | None = None
+    warm: Warm | None = None
     resuming = False
     """Whether the current step was scheduled before this run began."""
     holds_answers = abandoned = False
@@ -69,13 +70,16 @@ class Run:
         if caller is not None:
             listeners = [*listeners, *(one for one in caller.run.streams.listeners if one.subgraphs)]
             self.context = caller.run.context if self.context is None else self.context
-        self.streams = Streams(cursor, listeners, options.output_keys)
+        self.streams: Streams = Streams(cursor, listeners, options.output_keys)
         self.jobs: list[Job] = []
         self.lock = threading.Lock()
         self.dialogue = Dialogue()
-        self.guard = Guard(options.repeat_effects or bool(caller and caller.run.guard.allowed))
-        self.memory: Memory | None = Memory() if options.reuse else caller and caller.run.memory
-        self._has_output = False
+        self.guard: Guard = Guard(options.repeat_effects or bool(caller and caller.run.guard.allowed))
+        self.memory: Memory | None = Memory() if options.reuse else caller.run.memory if caller else None
+        self._limit: int = config.get("recursion_limit", RECURSION_LIMIT)
+        if self._limit < 1:
+            raise ValueError("recursion_limit must be at least 1")
+        self._has_output = self._is_durable = False
 
     @property
     def root(self) -> Run:
@@ -91,9 +95,7 @@ class Run:
 
     def limit_steps(self) -> None:
         """Count the recursion limit from the cursor."""
-        if (limit := self.config.get("recursion_limit", RECURSION_LIMIT)) < 1:
-            raise ValueError("recursion_limit must be at least 1")
-        self.last_step = self.cursor.step + limit + 2
+        self.last_step = self.cursor.step + self._limit + 2
 
     async def main(self, input: Any) -> Any:
         """Run until the graph ends or pauses, and return what `invoke` does."""
@@ -148,10 +150,11 @@ class Run:
                 await self.driver.deliver()
             if cursor.step >= self.last_step:
                 raise GraphRecursionError(
-                    f"Recursion limit of {self.config.get('recursion_limit', RECURSION_LIMIT)} reached without "
-                    "hitting a stop condition. You can raise it with the `recursion_limit` config key."
+                    f"Recursion limit of {self._limit} reached "
+                    "without hitting a stop condition. You can raise it with the `recursion_limit` setting."
                 )
             if not (jobs := self.jobs):
+                self._is_durable = not self.resuming and cursor.recorder is not None and cursor.recorder.eager
                 return None
             if options.interrupt_before and not self.resuming and _among(jobs, options.interrupt_before):
                 return ()
@@ -166,7 +169,7 @@ class Run:
     def _is_unwanted(self) -> bool:
         return self.abandoned or (self.caller is not None and self.caller.run._is_unwanted())
 
-    def prepare(self, agenda: Agenda, progress: Any = FRESH, step: int | None = None) -> list[Job]:
+    def prepare(self, agenda: Agenda, progress: Progress = FRESH, step: int | None = None) -> list[Job]:
         """The jobs of a step. Building their inputs is what validates the state."""
         step = self.cursor.step + 1 if step is None else step
         return [Job(self, task, step, progress[task.id]) for task in agenda.tasks]
@@ -224,7 +227,7 @@ class Run:
                 await self._set_aside(batch)
                 for job in batch:
                     if job.error is not None and not isinstance(job.error, GraphInterrupt):
-                        raise job.error
+                        raise job.failure()
                 if waiting and self.options.listeners:
                     await driver.deliver()
         except BaseException as error:
@@ -245,7 +248,7 @@ class Run:
     def _commit(self, jobs: list[Job], last: list[Job]) -> None:
         cursor = self.cursor
         if len(jobs) > 1:
-            jobs = sorted(jobs, key=lambda job: merge_order(job.task))
+            jobs = _in_merge_order(jobs)
         try:
             if not cursor.state.merged:
                 cursor.state.merge([write for job in jobs for write in job.writes])
@@ -257,7 +260,7 @@ class Run:
             if cursor.recorder is not None:
                 cursor.record([[job.error_event(error, discards=True) for job in jobs]])
             raise
-        events = list(cursor.progress[None].events)
+        events: Log = list(cursor.progress[None].events)
         for job in last:
             job.conclude()
         for job in jobs:
@@ -272,7 +275,9 @@ class Run:
         if interrupts is not None:
             if self.caller is not None:
                 raise GraphInterrupt(tuple(interrupts))
-            done = sorted((job for job in self.jobs if job.finished), key=lambda job: merge_order(job.task))
+            done = _in_merge_order(
+                [job for job in self.jobs if job.finished and (job.logged or not job.follows)]
+            )
             if streams.shows_any(done):
                 values, self._has_output = (
                     state.preview([write for job in done for write in job.writes]),
@@ -281,8 +286,10 @@ class Run:
                 streams.values(values)
             if not interrupts:
                 streams.paused(())
-        elif self.caller is None and self.cursor.at is not None:
-            warm.keep(self.cursor)
+        elif self.caller is None and self.cursor.recorder and self.cursor.at:
+            before = None if streams.shows_live_values else self.warm
+            thread = self.cursor.recorder.thread
+            values = keep(self.program, thread, self.cursor.at, state, before, bool(streams.modes))
         shown = self.program.present(values, streams.keys) if self._has_output or interrupts else None
         return with_interrupts(shown, interrupts or ())
 
@@ -296,12 +303,17 @@ class Run:
         if caller is None:
             if self.holds_answers:
                 await self.driver.blocking(release_answers, cursor)
-            await recorder.persist(self.driver, now=True)
+            if not self._is_durable:
+                await recorder.persist(self.driver, now=True)
         elif cursor.at is not None:
             with caller.run.lock:
                 caller.children = {**caller.children, cursor.namespace: cursor.at.hash}
                 own = {cursor.namespace: cursor.checkpoint_id} if cursor.agenda.caller else {}
                 caller.subgraphs = {**caller.subgraphs, **cursor.subgraphs, **own}
+
+
+def _in_merge_order(jobs: list[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: merge_order(job.task))
 
 
 def _among(jobs: Sequence[Job], nodes: All | Sequence[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -21,7 +21,7 @@ from .progress import Progress, TaskRecord
 from .questions import interrupt_of
 from .results import stored_result, summary
 from .state import apply_writes
-from .types import Config, Interrupt, PregelTask
+from .types import START, Config, Interrupt, PregelTask
 
 
 @attrs.frozen
@@ -33,7 +33,6 @@ class StateSnapshot:
     """A checkpoint. It acts as LangGraph's named tuple does, but reads its values and tasks on first use."""
 
     _fields = ("values", "next", "config", "metadata", "created_at", "parent_config", "tasks", "interrupts")
-    __match_args__ = _fields
 
     def __init__(
         self,
@@ -77,7 +76,7 @@ class StateSnapshot:
     @property
     def interrupts(self) -> tuple[Interrupt[Any], ...]:
         if (given := self._parts["interrupts"]) is None:
-            given = tuple(one for task in self.tasks if task.name in self.next for one in task.interrupts)
+            given = tuple(one for task in self.tasks for one in task.interrupts)
         interrupts: tuple[Interrupt[Any], ...] = given
         return interrupts
 
@@ -133,22 +132,25 @@ class Reader:
         """The `latest` state of a graph includes what the finished tasks of its unfinished step wrote."""
         commit, name = at.commit, self.thread.name
         at.keep()
-        waiting, done = tuple(commit.next), []
+        waiting, done = tuple(commit.next), {}
         if latest and progress and progress.tasks and not progress.children:
             tasks = Agenda.of(at).tasks
-            waiting = tuple(task.node for task in tasks if not progress[task.id].finished)
-            done = [
-                progress[task.id] for task in sorted(tasks, key=merge_order) if progress[task.id].finished
-            ]
-            waiting = waiting or tuple(commit.next)  # The run stopped just short of committing them.
+            done = {
+                task.id: progress[task.id]
+                for task in sorted(tasks, key=merge_order)
+                if progress[task.id].finished and task.node != START
+            }
+            # With all of them done, the run stopped just short of committing the step, and is not over.
+            waiting = tuple(task.node for task in tasks if task.id not in done) or waiting
+        read_tasks = partial(self._tasks, at, progress, done)
         return StateSnapshot(
-            _Later(partial(self._values, at, done)),
+            _Later(partial(self._values, at, done.values())),
             waiting,
             config_at(name, at),
             _metadata(at),
             timestamp(commit.time),
             config_of(name, commit.namespace, at.parent_id, commit.enclosing) if at.parent_id else None,
-            self._tasks(at, progress) if self.subgraphs else _Later(partial(self._tasks, at, progress)),
+            read_tasks() if self.subgraphs else _Later(read_tasks),
             None,
             commit=at.hash,
         )
@@ -160,7 +162,7 @@ class Reader:
         }
         return program.blueprint.starting_values() | stored
 
-    def _values(self, at: Checkpoint, done: list[TaskRecord]) -> Any:
+    def _values(self, at: Checkpoint, done: Collection[TaskRecord]) -> Any:
         if done:
             values = self._stored_values(at)
             results = [
@@ -171,20 +173,22 @@ class Reader:
                 return self.program.present(values)
         return self.program.present(self._stored_values(at))
 
-    def _tasks(self, at: Checkpoint, progress: Progress | None) -> tuple[PregelTask, ...]:
+    def _tasks(
+        self, at: Checkpoint, progress: Progress | None, done: Collection[str]
+    ) -> tuple[PregelTask, ...]:
         if not at.commit.next:
             return ()
         progress = progress or Progress.of(self.thread, at)
-        return tuple(self._task(at, task, progress[task.id]) for task in Agenda.of(at).tasks)
+        return tuple(self._task(at, task, progress[task.id], task.id in done) for task in Agenda.of(at).tasks)
 
-    def _task(self, at: Checkpoint, task: Task, record: TaskRecord) -> PregelTask:
+    def _task(self, at: Checkpoint, task: Task, record: TaskRecord, done: bool) -> PregelTask:
         program, outcome = self.program, record.result or record.edit
         return PregelTask(
             task.id,
             task.node,
             task.path,
             record.error and record.error.details["error"],
-            tuple(interrupt_of(question, program.classes) for question in record.questions),
+            () if done else tuple(interrupt_of(question, program.classes) for question in record.questions),
             self._subgraph_state(at, task),
             outcome and summary(program, stored_result(program, outcome.event, strict=False).writes),
         )
@@ -266,5 +270,5 @@ def read_history(
         # A step that is not over can still change, so its tasks are read now.
         is_tip = at.commit.next and at.commit.checkpoint_id not in parents
         parents.discard(at.commit.checkpoint_id)
-        parents.add(at.parent_id)
+        parents.add(at.parent_id or "")
         yield reader.snapshot(at, Progress.of(thread, at) if is_tip else None)

@@ -74,6 +74,7 @@ class Streams:
         )
         """Whether chunks may come while a node runs."""
         self._tasks = "tasks" in self.modes or "debug" in self.modes
+        self.shows_live_values = not {"updates", "messages", "custom"}.issuperset(self.modes)
         self.shows_checkpoints = "checkpoints" in self.modes or "debug" in self.modes
 
     def emit(self, mode: str, payload: Any, path: Path | None = None) -> None:

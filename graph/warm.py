@@ -1,17 +1,101 @@
-"""The live state of threads that ran lately, so that their next turn need not decode it."""
+"""The state of threads that ran lately, so that a chat's next turn need not decode every earlier message.
+
+A later run may change its state in place, and that must not reach a result which a caller still holds.
+So a list is kept twice: one copy for the nodes, and one whose items callers are given.
+"""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from elsewhen.eventstore import NOTHING, Checkpoint, Tracker
+import attrs
+
+from elsewhen.eventstore import NOTHING, Checkpoint, Store, Thread, Tracker
 
 from .program import Program
+from .state import State, duplicate
+
+_MOST_THREADS = 256
+_MOST_BYTES = 16 << 20
+_IMMUTABLE = (str, bytes, int, float, bool)
 
 
-def take(program: Program, at: Checkpoint) -> Mapping[str, Tracker]:
-    return NOTHING
+@attrs.frozen(eq=False)
+class Warm:
+    at: Checkpoint
+    """The object that was written, whose blobs need neither reading nor hashing again."""
+    private: Mapping[str, Tracker] = NOTHING
+    public: Mapping[str, Tracker] = NOTHING
+    size: int = 0
 
 
-def keep(cursor: object) -> None:
-    pass
+class _Shelf:
+    def __init__(self) -> None:
+        self.entries: dict[tuple[Any, ...], Warm] = {}
+        self.size = 0
+        self.lock = threading.Lock()
+
+
+_shelves: WeakKeyDictionary[Store, _Shelf] = WeakKeyDictionary()
+
+
+def _key(program: Program, thread: Thread, at: Checkpoint) -> tuple[Any, ...]:
+    return program.token, at.id, thread.as_found.prunes  # Pruning moves what it keeps.
+
+
+def take(program: Program, thread: Thread, at: Checkpoint) -> Warm:
+    """What is kept of `at`, for this run alone."""
+    shelf, found = _shelves.get(thread.store), None
+    if shelf is not None and shelf.lock.acquire(blocking=False):  # Never waiting makes it safe across fork().
+        found = shelf.entries.pop(_key(program, thread, at), None)
+        shelf.size -= found.size if found else 0
+        shelf.lock.release()
+    if found is None:
+        return Warm(at)
+    return attrs.evolve(found, private={key: one for key, one in found.private.items() if one.intact()})
+
+
+def keep(
+    program: Program, thread: Thread, at: Checkpoint, state: State, before: Warm | None, streamed: bool
+) -> dict[str, Any]:
+    """Keep the final state of a run, and return the values to give its caller.
+
+    `before` is what the run started from, or None if its caller has seen the live values already.
+    If the run was `streamed`, its caller has seen the items that it added.
+    """
+    values, private, public, size = state.values.copy(), {}, {}, 0
+    for key, tracker in state.trackers.items():
+        size += tracker.blob.size
+        if type(tracker.value) in _IMMUTABLE:
+            private[key] = tracker
+        elif type(tracker.value) is list:
+            shown = before.public.get(key) if before else None
+            if shown is not None and _catch_up(program, shown, tracker, streamed):
+                private[key], public[key], values[key] = tracker, shown, shown.value.copy()
+            else:
+                public[key] = tracker
+    shelf = _shelves.get(thread.store) or _shelves.setdefault(thread.store, _Shelf())
+    if size <= _MOST_BYTES and shelf.lock.acquire(blocking=False):
+        shelf.entries[_key(program, thread, at)] = Warm(at, private, public, size)
+        shelf.size += size
+        while shelf.size > _MOST_BYTES or len(shelf.entries) > _MOST_THREADS:
+            shelf.size -= shelf.entries.pop(next(iter(shelf.entries))).size
+        shelf.lock.release()
+    return values
+
+
+def _catch_up(program: Program, shown: Tracker, live: Tracker, streamed: bool) -> bool:
+    """Give `shown` the items that `live` has gained. False if they differ in any other way."""
+    if live.blob.tail_after(shown.blob) is None:
+        return False
+    known = len(shown.value)
+    added = live.value[known:]
+    copies = duplicate(program, added)
+    if shown.update(shown.value + (added if streamed else copies), live.blob):
+        return False
+    if streamed:
+        live.update(live.value[:known] + copies, live.blob)
+    return True
