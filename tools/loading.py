@@ -20,7 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from elsewhen.eventstore import NotFound, Refused, Store, StoreError, did_you_mean
+from elsewhen.eventstore import Classes, NotFound, Refused, Store, StoreError, did_you_mean
 
 CONFIG = Path("langgraph.json")
 _ENGINES: dict[str, Literal["elsewhen", "langgraph"]] = {
@@ -260,7 +260,9 @@ def attach(graph: Any, store: Store) -> Any:
     if engine_of(graph) == "langgraph":
         from .langgraph import ElsewhenSaver
 
-        checkpointer = ElsewhenSaver(store)
+        # The schema's classes stand in for those of a thread that the graph's file wrote as __main__.
+        schema = getattr(getattr(graph, "builder", graph), "state_schema", None)
+        checkpointer = ElsewhenSaver(store, classes=Classes.of(schema))
     if hasattr(graph, "compile"):
         with _users_code("the graph"):
             return graph.compile(checkpointer=checkpointer)

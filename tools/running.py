@@ -1,45 +1,20 @@
-"""Running, resuming, replaying and forking a graph of either engine, and what came of it."""
+"""Running, resuming, replaying and forking a graph of either engine."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 import attrs
 
-from elsewhen.eventstore import Checkpoint, NotFound, Ref, Refused, Store, StoreError, Thread, history
+from elsewhen.eventstore import Checkpoint, NotFound, Refused, Store, StoreError, Thread, history
 
 from .editing import Assignment, config_at, edit
 from .loading import attach, engine_of, engine_types
+from .outcomes import Outcome, original_end, outcome_since
 
 NO_ANSWER: Any = object()
-_DIFFERS_IN_EVERY_REPLY = ("id", "tool_call_id", "response_metadata", "usage_metadata", "additional_kwargs")
-
-
-@attrs.frozen
-class Comparison:
-    """A new outcome beside the one that followed the same commit before."""
-
-    branch: str
-    original: Checkpoint
-    changes: list[history.Change]
-    """Messages are compared by what they say: their ids and the providers' metadata never repeat."""
-
-
-@attrs.frozen
-class Outcome:
-    head: Checkpoint
-    branch: str | None
-    status: history.Status
-    ran: list[str]
-    reused: list[str]
-    comparison: Comparison | None = None
-    held: list[str] = attrs.Factory(list)
-    """Why it paused, for each node that would have repeated an effect."""
-    error: Exception | None = None
-    """What stopped the run, if anything did. The steps before it are stored."""
 
 
 @attrs.frozen(kw_only=True)
@@ -85,7 +60,7 @@ class Runner:
             raise Refused(f"no node runs after {start.hash[:8]}", hint)
         if _restarts_subgraph(start):
             raise _inside_subgraph(found, start)
-        return self._drive(self._app(found), thread, None, start, _original(found, rev))
+        return self._drive(self._app(found), thread, None, start, original_end(found, rev))
 
     def fork(
         self,
@@ -100,7 +75,7 @@ class Runner:
         """Edit the state at `rev`, as `edit` does, and continue from the edit unless `run` is false."""
         found = self.store.thread(thread)
         app, start = self._app(found), history.resolve(found, rev)
-        original, length = _original(found, rev), found.summary().length
+        original, length = original_end(found, rev), found.summary().length
         if _restarts_subgraph(start) and not _is_paused_at(found, start):
             raise _inside_subgraph(found, start)
         try:
@@ -112,7 +87,7 @@ class Runner:
         edited = found.get(config["configurable"]["checkpoint_id"])
         if run and (edited.commit.next or edited.commit.namespace):
             return self._drive(app, thread, None, None if _restarts_subgraph(start) else edited, original)
-        return _outcome(found, length, original)
+        return outcome_since(found, length, original)
 
     def _app(self, thread: Thread | None) -> Any:
         engine = engine_of(self.graph)
@@ -144,7 +119,7 @@ class Runner:
         thread = self.store.find(name)
         if failure is not None and (thread is None or thread.as_found.length <= length):
             raise _refusal(failure) from failure
-        outcome = _outcome(self.store.thread(name), length, original)
+        outcome = outcome_since(self.store.thread(name), length, original)
         asked = {question.id for question in outcome.status.questions}
         held = [str(reason) for id, reason in pauses.items() if id not in asked]
         return attrs.evolve(outcome, held=held, error=failure)
@@ -192,7 +167,7 @@ def _is_paused_at(thread: Thread, inner: Checkpoint) -> bool:
 def _inside_subgraph(thread: Thread, inner: Checkpoint) -> Refused:
     return Refused(
         f"LangGraph would start the subgraph over, and not continue from {inner.hash[:8]} inside it",
-        f"Start from {thread.get(inner.commit.enclosing[''], '').hash[:8]}, in the main graph.",
+        f"Start from {history.outermost(thread, inner).hash[:8]}, in the main graph.",
     )
 
 
@@ -209,77 +184,3 @@ def _question_id(status: history.Status, prefix: str | None) -> str | None:
     )
     problem = "several questions are open" if fitting else f"no open question has the id {prefix!r}"
     raise NotFound(problem, f"Choose one with --question:{choices}")
-
-
-def _original(thread: Thread, rev: str | Checkpoint) -> Checkpoint | None:
-    """Where the run that went on from `rev` ended: on the branch that `rev` speaks of, else on the oldest."""
-    start = history.resolve(thread, rev)
-    root = thread.get(start.commit.enclosing[""], "") if start.commit.namespace else start
-    base = rev.partition("~")[0] if isinstance(rev, str) else rev.hash
-    tips = [thread.target(ref) for ref in _branches(thread)]
-    for tip in (history.resolve(thread, "HEAD" if ":" in base else base), *tips):
-        end = tip
-        for checkpoint, parent in history.with_parents(tip):
-            if parent is None or parent.position < root.position:
-                break
-            if checkpoint.commit.source == "input":
-                end = parent  # Later turns of a chat are not what a replay repeats.
-            if parent.id == root.id:
-                return end
-    return None
-
-
-def _branches(thread: Thread) -> list[Ref]:
-    branches = (ref for ref in thread.refs() if ref.kind == "branch")
-    return sorted(branches, key=lambda ref: (ref.name != "main", ref.address))
-
-
-def _outcome(thread: Thread, length: int, original: Checkpoint | None) -> Outcome:
-    """What was added after the thread's first `length` records."""
-    head = history.resolve(thread)
-    entries = takewhile(lambda entry: entry.depth or entry.checkpoint.position > length, history.log(thread))
-    events = [recorded for entry in entries for recorded in reversed(entry.checkpoint.events())][::-1]
-    events += thread.activity(head.commit.checkpoint_id).events
-    ran, reused = list[str](), list[str]()
-    for recorded in events:
-        event = recorded.event
-        if event.kind == "write" and recorded.position > length:
-            name = history.subgraph_name("|".join(filter(None, (event.namespace, event.node))))
-            if event.details.get("reused"):
-                reused.append(name)
-            elif event.follows is None:  # Else it is an earlier result, which an edit carried over.
-                ran.append(name)
-    comparison = None
-    if original is not None:
-        comparison = Comparison(_branch_of(thread, original), original, _differences(original, head))
-    return Outcome(head, thread.summary().branch, history.status(thread), ran, reused, comparison)
-
-
-def _branch_of(thread: Thread, checkpoint: Checkpoint) -> str:
-    return next(
-        ref.name
-        for ref in _branches(thread)
-        for found in takewhile(
-            lambda one: one.position >= checkpoint.position, history.ancestry(thread.target(ref))
-        )
-        if found.id == checkpoint.id
-    )
-
-
-def _differences(original: Checkpoint, new: Checkpoint) -> list[history.Change]:
-    keys = history.changed_keys(original, new)
-    sides = (
-        {key: _as_said(history.value_at(side, [key])) for key in keys if key in side.state()}
-        for side in (original, new)
-    )
-    return history.diff_values(*sides)
-
-
-def _as_said(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_as_said(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if history.is_message(value) or value.get("type") == "tool_call":
-        value = {key: None if key in _DIFFERS_IN_EVERY_REPLY else item for key, item in value.items()}
-    return {key: _as_said(item) for key, item in value.items()}

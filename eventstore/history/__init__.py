@@ -12,7 +12,17 @@ from .revisions import find_object, resolve
 from .states import is_message, state, value_at, values, write_state
 from .statuses import Failure, Listed, Question, Status, StatusKind, list_threads, status
 from .views import view
-from .walking import LogEntry, all_tips, ancestry, log, nodes_run, with_parents
+from .walking import (
+    LogEntry,
+    all_tips,
+    ancestry,
+    branch_of,
+    branches,
+    log,
+    nodes_run,
+    outermost,
+    with_parents,
+)
 
 __all__ = [
     "Attribution",
@@ -32,6 +42,8 @@ __all__ = [
     "author",
     "bisect",
     "blame",
+    "branch_of",
+    "branches",
     "changed_keys",
     "checkout",
     "delete_tag",
@@ -46,6 +58,7 @@ __all__ = [
     "log",
     "names",
     "nodes_run",
+    "outermost",
     "parse_path",
     "reflog",
     "rename_branch",

@@ -18,6 +18,7 @@ from ..threads import Thread
 from .labels import label
 from .revisions import resolve
 from .statuses import Time
+from .walking import outermost
 
 _NAME = re.compile(r"\w[\w./+@-]{0,199}")
 _LIKE_A_REV = re.compile(r"HEAD|[0-9a-f]{12,}|[0-9a-f]{8}(-[0-9a-f]+){4}", re.IGNORECASE)
@@ -125,10 +126,9 @@ def _change_at(
         resolve(thread, rev).hash
     )  # One that was handed in may be pruned, or another thread's.
     if target.commit.namespace:
-        around = thread.find(target.commit.enclosing.get("", ""))
         raise Refused(
             f"{target.hash[:8]} is a step inside a subgraph",
-            f"Name a commit of the main graph{f', such as {around.hash[:8]}' if around else ''}.",
+            f"Name a commit of the main graph, such as {outermost(thread, target).hash[:8]}.",
         )
 
     def checked(ledger: Ledger, index: ThreadIndex) -> None:

@@ -81,22 +81,28 @@ def status(thread: Thread, checkpoint: Checkpoint | None = None) -> Status:
 def _unsettled(thread: Thread, checkpoint: Checkpoint) -> Iterator[Event]:
     """The questions that are open and the errors that nothing has superseded."""
     errors: dict[str | None, Event] = {}
-    questions: dict[str | None, Event] = {}
-    finished = set()
+    asked: dict[str | None, list[Event]] = {}
+    answered: set[str | None] = set()
     for recorded in thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace).events:
-        event = recorded.event
+        event, details = recorded.event, recorded.event.details
         errors.pop(event.task, None)
-        if event.kind == "error":
-            errors[event.task] = event
-        elif event.kind == "question":
-            questions[event.details.get("id")] = event
+        if event.kind == "question":
+            earlier = asked.get(event.task, [])
+            is_same_pause = earlier and ("part" in details or earlier[-1].time == event.time)
+            asked[event.task] = [*earlier, event] if is_same_pause else [event]
+            answered.discard(details.get("id"))
         elif event.kind == "answer":
-            questions.pop(event.details.get("id"), None)
+            answered.add(details.get("id"))
         elif event.kind == "write":
-            finished.add(event.task)
+            asked.pop(event.task, None)
+        elif event.kind == "error":
+            if "rejects" in details:
+                answered.discard(details["rejects"])
+            if "released" not in details:
+                errors[event.task] = event
     yield from errors.values()
     yield from (
-        event for event in questions.values() if event.task not in finished and event.task not in errors
+        event for events in asked.values() for event in events if event.details.get("id") not in answered
     )
 
 

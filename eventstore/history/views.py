@@ -37,6 +37,10 @@ def _time(microseconds: int) -> str:
 
 
 def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
+    return _commit(checkpoint) | {"event_hashes": [id.hex() for id in checkpoint.event_ids]}
+
+
+def _commit(checkpoint: Checkpoint) -> dict[str, Any]:
     commit = checkpoint.commit
     return {
         "hash": checkpoint.hash,
@@ -57,11 +61,30 @@ def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
         "origin": commit.origin,
         "enclosing": dict(commit.enclosing),
         "tree": checkpoint.tree_id.hex(),
-        "event_hashes": [id.hex() for id in checkpoint.event_ids],
     }
 
 
 def _event(recorded: Recorded) -> dict[str, Any]:
+    event = recorded.event
+    return _event_without_values(recorded) | {
+        "writes": [{"key": key, "value": plain(blob)} for key, blob in event.writes],
+        "attachments": {name: plain(blob) for name, blob in event.attachments.items()},
+    }
+
+
+def _attribution(row: Attribution) -> dict[str, Any]:
+    """An event may have written a whole list, which must not be repeated for each of its items."""
+    return {
+        "path": list(row.path),
+        "path_text": format_path(row.path),
+        "value": row.value,
+        "author": row.author,
+        "checkpoint": _commit(row.checkpoint),
+        "events": list(map(_event_without_values, row.events)),
+    }
+
+
+def _event_without_values(recorded: Recorded) -> dict[str, Any]:
     event = recorded.event
     return {
         "hash": recorded.hash,
@@ -76,8 +99,6 @@ def _event(recorded: Recorded) -> dict[str, Any]:
         "actor": event.actor,
         "code": event.code,
         "reads": None if event.reads is None else list(event.reads),
-        "writes": [{"key": key, "value": plain(blob)} for key, blob in event.writes],
-        "attachments": {name: plain(blob) for name, blob in event.attachments.items()},
         "details": to_json(dict(event.details)),
         "follows": event.follows,
     }
@@ -103,6 +124,6 @@ def _converter() -> Converter:
     hook(Ref, lambda ref: {"name": ref.name, "kind": ref.kind, "hash": ref.hash})
     hook(LogEntry, lambda entry: _checkpoint(entry.checkpoint) | {"depth": entry.depth})
     extend(Change, path_text=lambda change: format_path(change.path))
-    extend(Attribution, path_text=lambda row: format_path(row.path), author=lambda row: row.author)
+    hook(Attribution, _attribution)
     extend(Cause, author=lambda cause: cause.author)
     return converter

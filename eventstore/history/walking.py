@@ -5,13 +5,14 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import attrs
 
 from ..backends import rows
 from ..checkpoints import Checkpoint
 from ..errors import NotFound
-from ..index import thread_prefix
+from ..index import Ref, thread_prefix
 from ..packs import SLOT_BITS
 from ..threads import Thread
 from .changes import changed_keys, diff
@@ -44,6 +45,28 @@ def all_tips(thread: Thread) -> list[Checkpoint]:
     """HEAD, then every other commit that a branch or tag names."""
     named = [thread.head(), *map(thread.target, thread.refs())]
     return list({tip.id: tip for tip in named if tip is not None}.values())
+
+
+def branches(thread: Thread) -> list[Ref]:
+    """`main`, then the others from the least recently moved."""
+    found = (ref for ref in thread.refs() if ref.kind == "branch")
+    return sorted(found, key=lambda ref: (ref.name != "main", ref.address))
+
+
+def outermost(thread: Thread, checkpoint: Checkpoint) -> Checkpoint:
+    """The commit of the main graph whose step a subgraph's commit is in; any other, itself."""
+    commit = checkpoint.commit
+    return thread.get(commit.enclosing.get("", ""), "") if commit.namespace else checkpoint
+
+
+def branch_of(thread: Thread, checkpoint: Checkpoint) -> str | None:
+    """The first of `branches` that holds the commit."""
+    root = outermost(thread, checkpoint)
+    for ref in branches(thread):
+        later = takewhile(lambda one: one.position >= root.position, ancestry(thread.target(ref)))
+        if any(one.id == root.id for one in later):
+            return ref.name
+    return None
 
 
 def nodes_run(checkpoint: Checkpoint) -> list[str]:

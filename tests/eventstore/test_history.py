@@ -64,7 +64,8 @@ def test_every_kind_of_rev_resolves(forked):
     history.set_tag(thread, "v1", main[2])
     expected = {
         "HEAD": fork, "fork-1": fork, "main": main[3], "v1": main[2], "v1~": main[1], "main~2~1": main[0],
-        "HEAD~0": fork, main[2].hash: main[2], main[2].hash[:10].upper(): main[2],
+        "HEAD~0": fork,
+        main[2].hash: main[2], main[2].hash[:10].upper(): main[2],
         main[3].commit.checkpoint_id + "~1": main[2], "before:n1": main[0], "after:n1": main[1],
         "after:other~1": main[1],
     }  # fmt: skip
@@ -241,7 +242,7 @@ def test_a_list_diff_accounts_for_every_item(old, new):
     found = changes({"l": old}, {"l": new})
     whole = [kind for path, kind, *_ in found if path.endswith("]")]
     assert len(new) - len(old) == whole.count("added") - whole.count("removed")
-    assert bool(found) == (old != new)
+    assert bool(found) == (repr(old) != repr(new))
 
 
 def test_blame_follows_items_as_a_window_moves():

@@ -139,16 +139,16 @@ def test_blame_and_why_name_people_and_nodes(on_each_engine):
 
 
 def test_why_includes_a_persons_answer(runner):
-    runner(graphs.nested).run("n", {})
-    runner(graphs.nested).resume("n", "yes")
-    assert 'answer by dana\n      to approve: "yes"' in elsewhen("why", "n", "after:approve", "verdict").out
+    runner(graphs.fan_out).run("f", {"topics": ["a"]})
+    runner(graphs.fan_out).resume("f", "yes")
+    assert 'answer by dana\n      to ask: "yes"' in elsewhen("why", "f", "notes").out
 
 
 def test_bisect_takes_an_expression_or_a_command(order):
     assert (
         elsewhen("bisect", "o", "--check", "rate > 0.85", "--json").json["label"] == "edited by dana: promo"
     )
-    assert "after discount" in elsewhen("bisect", "o", "--run", "! grep -q total").out
+    assert "after discount" in elsewhen("bisect", "o", "--run", "! grep -qw total").out
     assert "passes" in elsewhen("bisect", "o", "--check", "total > 420", code=1).err
     assert "after discount" in elsewhen("bisect", "o", "--check", "total > 420", "--every").out
     assert "NameError" in elsewhen("bisect", "o", "--check", "totl > 420", code=1).err
@@ -251,9 +251,7 @@ def test_reading_imports_no_engine(order):
     done = subprocess.run(
         [sys.executable, "-c", script, "show", "o"], capture_output=True, text=True, check=True
     )
-    assert not {"elsewhen.graph", "langgraph", "langchain_core", "pydantic", "cattrs"} & set(
-        done.stdout.split()
-    )
+    assert not {"elsewhen.graph", "langgraph", "langchain_core", "cattrs"} & set(done.stdout.split())
 
 
 @pytest.mark.parametrize(

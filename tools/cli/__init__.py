@@ -24,6 +24,7 @@ VERBS = [
     ("Run a graph", "executing", "run resume replay fork"),
     ("Prove and protect", "audit", "verify anchor export report"),
     ("Maintain the store", "audit_upkeep", "erase prune gc backup stats"),
+    ("Move threads", "importing", "import"),
     ("Move threads", "transfer", "push pull"),
 ]
 

@@ -21,9 +21,13 @@ _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_80
 _SECONDS = {form: n for unit, n in _UNITS.items() for form in (unit[0], unit[:3], unit, f"{unit}s")}
 
 
+def store_location(given: str | None) -> str:
+    return given or os.environ.get("ELSEWHEN_STORE") or DEFAULT_STORE
+
+
 def open_store(location: str | None, *, create: bool = False) -> Store:
     """The store that --store names. Only a verb that adds threads may `create` it."""
-    return Store.open(location or os.environ.get("ELSEWHEN_STORE") or DEFAULT_STORE, create=create)
+    return Store.open(store_location(location), create=create)
 
 
 @contextmanager
