@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import reprlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
@@ -35,12 +35,15 @@ def encode(value: Any, key: str = "value") -> Blob:
         return Blob(TEXT + value.encode("utf-8", "surrogatepass"))
     if cls is list:
         return Blob(LIST + encode_items(value, key))
-    return Blob(VALUE + pack(_lowered(value, key, 0)))
+    flat = (
+        cls is bytes or cls is int or (cls is dict and SCALARS.issuperset(map(type, gc.get_referents(value))))
+    )
+    return Blob(VALUE + pack(value if flat else _lowered(value, key, 0)))
 
 
 def encode_items(items: list[Any], key: str, depth: int = 0) -> bytes:
     """The encodings of `items`, which stand `depth` levels deep, one after another."""
-    lowered = _lowered(items, key, depth - 1)
+    lowered = items if SCALARS.issuperset(map(type, items)) else _lowered(items, key, depth - 1)
     return pack(lowered[0]) if len(lowered) == 1 else pack(lowered)[len(array_header(len(lowered))) :]
 
 
@@ -65,7 +68,7 @@ class _Refusal(Exception):
 
 def _lowered(value: Any, key: str, depth: int) -> Any:
     try:
-        return value if type(value) in SCALARS else _Lowering().lower(value, depth)
+        return _Lowering().lower(value, depth)
     except _Refusal as refusal:
         steps = refusal.steps[::-1]
         path = "".join(steps if len(steps) <= 16 else [*steps[:12], "...", *steps[-3:]])
@@ -147,30 +150,26 @@ class _Lowering:
                 raise
         return lowered
 
-    def _lower_all(self, parts: list[Any], start: int, depth: int, names: Sequence[str] | None = None) -> Any:
-        """Lowers `parts` in place. A part is called by its name, if `names` has one, or else by its index."""
+    def _lower_all(self, parts: list[Any], start: int, depth: int, shape: Shape | None = None) -> list[Any]:
+        """Lowers, in place, the items of a list or the parts that follow a marker."""
         for at in range(start, len(parts)):
             if type(parts[at]) not in SCALARS:
                 try:
                     parts[at] = self.lower(parts[at], depth + 1)
                 except _Refusal as refusal:
-                    if names is None or names:
-                        refusal.steps.append(f".{names[at - start]}" if names else f"[{at - start}]")
+                    refusal.steps.append(_step(parts[0], at - 1, shape) if start else f"[{at}]")
                     raise
         return parts
 
-    def _lower_object(self, value: Any, depth: int) -> Any:
-        cls = type(value)
-        names: Sequence[str] | None
+    def _lower_object(self, value: Any, depth: int) -> list[Any]:
+        cls, shape = type(value), None
         if cls in FORM_OF_CLASS:
             parts = [_MARKERS[cls], *FORM_OF_CLASS[cls].parts(value)]
-            names = None if cls is tuple else ()
         else:
             shape, values = self._describe(value)
             parts = spell(shape, values)
-            names = messages.parse(parts[0].data)[1] if parts[0].code == Kind.MESSAGE else shape.fields
         self._count += len(parts)
-        self._lower_all(parts, 1, depth, names)
+        self._lower_all(parts, 1, depth, shape)
         if cls is set or cls is frozenset:  # Their order varies between processes.
             parts[1:] = sorted(parts[1:], key=packer().pack)
         return parts
@@ -195,6 +194,14 @@ class _Lowering:
         except Exception as error:
             reason = f"converting it raised {type(error).__name__}: {error}"
             raise _Refusal(value, reason, _CONVERT_HINT) from error
+
+
+def _step(marker: Any, at: int, shape: Shape | None) -> str:
+    """How a path names the part number `at` after `marker`."""
+    if shape is None:
+        return f"[{at}]" if marker is _MARKERS[tuple] else ""
+    names = messages.parse(marker.data)[1] if marker.code == Kind.MESSAGE else shape.fields
+    return f".{names[at]}"
 
 
 def _is_local(layout: Layout) -> bool:

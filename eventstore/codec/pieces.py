@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 from math import isqrt
-from operator import is_
 from typing import Any
 
 from .classes import layout_of
@@ -91,11 +90,8 @@ class Branch:
 
     def is_start_of(self, items: list[Any]) -> bool:
         """Whether the list `items` is this one, as it was encoded, and perhaps more. Call `check` first."""
-        return (
-            len(items) >= len(self.children)
-            and all(map(is_, items, self.children))
-            and (self.clean or all(piece.clean for piece in self.pieces))
-        )
+        unchanged = self.clean or all(piece.clean for piece in self.pieces)
+        return unchanged and same(items[: len(self.children)], self.children)
 
     def extended(self, items: list[Any], tail: bytes) -> Branch:
         """The branch for a list that this one starts, given the encoding of its further items."""
@@ -130,23 +126,26 @@ class Branch:
             by_position[at] = piece
             at += len(piece.values)
         plan: list[Step] = []
-        at = 0
-        while at < len(children):
-            child, placed = children[at], by_position.get(at)
-            for old in (placed, by_first.get(id(child))):
+        at, end = 0, len(children)
+        while at < end:
+            child, placed, start = children[at], by_position.get(at), at
+            # Each is tried once by identity, or a value that recurs would have it tried again and again.
+            for old in (placed, by_first.pop(id(child), None)):
                 if old and old.clean and same(old.values, children[at : at + len(old.values)]):
                     plan.append(old)
                     at += len(old.values)
                     break
             else:
+                at += 1
                 if isinstance(placed, Branch):
                     plan.append((placed, child))
-                elif plan and isinstance(plan[-1], list):
-                    plan[-1].append(child)
+                    continue
+                while at < end and at not in by_position and id(children[at]) not in by_first:
+                    at += 1
+                if plan and isinstance(plan[-1], list):
+                    plan[-1] += children[start:at]
                 else:
-                    plan.append([child])
-                by_first.pop(id(child), None)  # A value that recurs would have it tried again and again.
-                at += 1
+                    plan.append(children[start:at])
         return plan
 
     def _known_encodings(self, plan: list[Step]) -> dict[int, bytes]:
@@ -199,9 +198,11 @@ def _append(pieces: list[Piece], more: list[Piece]) -> None:
     """Joins small neighbours, because every chunk adds to the cost of a scan."""
     last, first = pieces[-1] if pieces else None, more[0]
     if isinstance(last, Chunk) and isinstance(first, Chunk):
-        values = last.values + first.values
-        if len(values) <= _FEW and len(last.data) + len(first.data) <= 64 * LARGE:
-            pieces[-1] = Chunk(values, last.data + first.data, last.snapshot + first.snapshot)
+        few = len(last.values) + len(first.values) <= _FEW and len(first.values) <= _FEW // 4
+        if few and len(last.data) + len(first.data) <= _FEW * LARGE:
+            pieces[-1] = Chunk(
+                last.values + first.values, last.data + first.data, last.snapshot + first.snapshot
+            )
             more = more[1:]
     pieces += more
 

@@ -56,7 +56,8 @@ class Shape(NamedTuple):  # Not attrs: one is hashed for every object encoded, a
             and all(type(name) is str for name in (shape.name, *shape.fields, *shape.absent))
             and len(set(shape.fields)) == len(shape.fields)
             and all(
-                at in range(len(shape.fields)) if type(at) is int else type(at) is str for at in shape.given
+                0 <= at < len(shape.fields) if isinstance(at, int) else isinstance(at, str)
+                for at in shape.given
             )
             and all(type(count) is int and count >= 0 for count in counts)
             and sum(counts) <= len(shape.fields)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
+from ctypes import string_at
 from enum import Enum
 from gc import get_referents
 from itertools import chain
@@ -20,8 +21,17 @@ from .wire import SCALARS
 IMMUTABLE = SCALARS | {cls for cls, form in FORM_OF_CLASS.items() if form.immutable}
 
 
+def _identities(objects: list[Any]) -> bytes:
+    """The `id` of each object, copied at once from where a tuple keeps them: six times as fast as `is`."""
+    row = tuple(objects)
+    return string_at(id(row) + tuple.__basicsize__, tuple.__itemsize__ * len(row))
+
+
 def same(these: list[Any], those: list[Any]) -> bool:
-    return len(these) == len(those) and all(map(is_, these, those))
+    """Whether two lists hold the very same objects."""
+    if len(these) != len(those):
+        return False
+    return all(map(is_, these, those)) if len(these) < 64 else _identities(these) == _identities(those)
 
 
 class Snapshot:
@@ -37,6 +47,7 @@ class Snapshot:
         "empties",
         "held",
         "holders",
+        "identities",
         "keys",
         "opaque",
         "sets",
@@ -52,9 +63,10 @@ class Snapshot:
         self.empties: list[Any] = []
         self.sets: list[set[str]] = []
         self.opaque: list[tuple[Any, bytes | None]] = []
-        while values:
-            values = self._add([value for value in values if type(value) not in IMMUTABLE])
-        self.held = get_referents(*self.holders)
+        while level := [value for value in values if type(value) not in IMMUTABLE]:
+            values = self._add(level)
+        self.held = get_referents(*self.holders)  # Kept alive, so that no other object takes their ids.
+        self.identities = _identities(self.held)
         self.sizes = list(map(len, self.sized))
         self.keys = list(chain.from_iterable(self.dicts))
         self.sets_then = list(map(set.copy, self.sets))
@@ -112,6 +124,8 @@ class Snapshot:
         return ()
 
     def __add__(self, other: Snapshot) -> Snapshot:
+        if not (other.holders or other.empties or other.opaque):
+            return self
         both = object.__new__(Snapshot)
         for name in self.__slots__:
             setattr(both, name, getattr(self, name) + getattr(other, name))
@@ -120,7 +134,7 @@ class Snapshot:
     def intact(self) -> bool:
         """True proves that nothing changed. False may also mean that something gave way to its equal."""
         if self.holders and not (
-            same(get_referents(*self.holders), self.held)
+            _identities(get_referents(*self.holders)) == self.identities
             and list(map(len, self.sized)) == self.sizes
             and list(chain.from_iterable(self.dicts)) == self.keys
             and self.sets == self.sets_then

@@ -35,8 +35,13 @@ class Tracker:
         `blob` is the encoding of `value`, if the caller has just made it. `self.blob` stays the same object
         if its bytes do not change. After `UnstorableValue` the tracker is as it was.
         """
-        clean = self._piece is None or self._piece.check()
         is_same = value is self.value
+        if self._piece is None and type(value) in IMMUTABLE:
+            if not is_same:
+                new = encode(value, self.key) if blob is None else blob
+                self.value, self.blob = value, new if new.data != self.blob.data else self.blob
+            return False
+        clean = self._piece is None or self._piece.check()
         if clean and is_same:
             return False
         mutated = not clean and not is_same and self._really_mutated()
