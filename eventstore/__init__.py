@@ -1,5 +1,6 @@
 """A Git-style store for the states and events of runs. It knows nothing of graphs; see docs/store.md."""
 
+from .backends.memory import MemoryBackend
 from .blobs import Blob
 from .cache import Cache
 from .checkpoints import Checkpoint, Recorded
@@ -10,6 +11,7 @@ from .codec import (
     UnknownClass,
     UnstorableValue,
     decode,
+    decode_item,
     encode,
     register,
     split_items,
@@ -57,6 +59,7 @@ __all__ = [
     "Gone",
     "Inert",
     "Lease",
+    "MemoryBackend",
     "MissingExtra",
     "NotAStore",
     "NotFound",
@@ -78,6 +81,7 @@ __all__ = [
     "WrongKey",
     "copy_thread",
     "decode",
+    "decode_item",
     "did_you_mean",
     "encode",
     "erase_thread",

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 import attrs
+from attrs.validators import in_, instance_of, optional
 from blake3 import blake3
 
 from .backends import Backend, Transaction
@@ -23,10 +24,10 @@ _ROW = b"identity"
 class Identity:
     """Readable without the key, so that the journal's chain can be verified without it."""
 
-    format: int
-    id: bytes
-    chains: int
-    key_check: bytes | None
+    format: int = attrs.field(validator=in_([FORMAT]))
+    id: bytes = attrs.field(validator=instance_of(bytes))
+    chains: int = attrs.field(validator=[instance_of(int), in_(range(1, 1 << 16))])
+    key_check: bytes | None = attrs.field(validator=optional(instance_of(bytes)))
     """Tells the right key from a wrong one. None if the store is not encrypted."""
 
 

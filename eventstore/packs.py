@@ -141,7 +141,7 @@ class Pack:
             if not piece[1] < address:
                 raise ValueError("a delta's base must come before it")
             near = (address - piece[1]) >> SLOT_BITS < 8
-            address, ahead = piece[1], min(ahead + 1, 128) if near else 1
+            address, ahead = piece[1], min(ahead + 3, 512) if near else 1
 
     def load(self, id: bytes, address: int) -> Blob:
         """The value at `address`, checked against `id`."""
