@@ -3,11 +3,11 @@
 from .anchors import Anchor, anchor, parse_anchors, read_anchors
 from .backups import backup
 from .bundles import export_bundle, import_bundle, is_bundle, open_bundle, verify_bundle
-from .erasure import Collected, Erasure, erase, gc
+from .erasure import Collected, Erasure, erase, file_size, gc
 from .exports import export_jsonl, export_prov
 from .findings import Finding, Verification
 from .private import private_file
-from .pruning import Pruned, prune, with_needed
+from .pruning import Pruned, prune
 from .repairs import repair
 from .signing import PassphraseNeeded, PublicKey, SigningKey
 from .sizes import StoreStats, ThreadStats, stats, thread_stats
@@ -31,6 +31,7 @@ __all__ = [
     "export_bundle",
     "export_jsonl",
     "export_prov",
+    "file_size",
     "gc",
     "import_bundle",
     "is_bundle",
@@ -44,5 +45,4 @@ __all__ = [
     "thread_stats",
     "verify",
     "verify_bundle",
-    "with_needed",
 ]

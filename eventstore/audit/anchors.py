@@ -74,7 +74,7 @@ def tips(view: View, identity: Identity) -> tuple[Tip, ...]:
 def tip(view: View, identity: Identity, chain: int) -> Tip:
     prefix = chain.to_bytes(2)
     for key, row in view.scan("journal", prefix, prefix_end(prefix), 1, True):
-        return Tip(chain, int.from_bytes(key[2:]), row[-LINK_BYTES:])
+        return Tip(chain, int.from_bytes(key[2:8].ljust(6, b"\0")), row[-LINK_BYTES:])
     return Tip(chain, 0, first_link(identity.id, chain))
 
 

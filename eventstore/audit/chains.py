@@ -64,14 +64,14 @@ class Journal:
                     self._headers.put(header.thread + header.position.to_bytes(5) + key, flat)
                 self._result.entries += 1
                 yield
-        beyond = min(len(self._tips), 0xFFFF).to_bytes(2)
+        beyond = len(self._tips).to_bytes(2)
         for key, _ in self._view.scan("journal", beyond, prefix_end(b""), 1):
             self._report("altered", f"journal row {key.hex()} belongs to no chain")
 
     def _follow(self, chain: int, end: int | None = None) -> Iterator[tuple[bytes, bytes, Header]]:
         _, length, link = self._tips[chain]
-        low = journal_key(chain, length) + b"\0" if length else chain.to_bytes(2)
-        high = prefix_end(chain.to_bytes(2) if end is None else journal_key(chain, end % (1 << 48)))
+        low = journal_key(chain, length) + b"\0" if length else chain.to_bytes(2).rstrip(b"\0")
+        high = prefix_end(chain.to_bytes(2) if end is None else journal_key(chain, end))
         for key, row in rows(self._view, "journal", low, high):
             sequence, flat = int.from_bytes(key[2:8]), row[:-LINK_BYTES]
             name, header = self._entry_name(chain, sequence), None

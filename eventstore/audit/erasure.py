@@ -85,5 +85,6 @@ def gc(store: Store, *, progress: Progress = no_progress) -> Collected:
 
 
 def file_size(store: Store) -> int | None:
+    """In bytes; None for a store that is not a file."""
     path = data_file(store)
     return None if path is None else path.stat().st_size

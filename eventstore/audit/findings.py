@@ -63,6 +63,8 @@ class Verification:
     busy: int = 0
     """Threads that were written to meanwhile. Their history was checked, but not their refs and indexes."""
     chain_only: bool = False
+    unsafe_to_read: bool = False
+    """The file's structure is damaged, so that reading it may crash the process."""
     newer_than_anchor: int | None = None
     """The entries that no anchor vouches for; None if no anchor was given."""
     signed_by: str | None = None

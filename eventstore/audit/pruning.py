@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 import attrs
 
-from ..checkpoints import Checkpoint
-from ..codec import decode
 from ..errors import Erased, Refused
 from ..objects import now
 from ..removal import remove_commits
@@ -58,7 +56,7 @@ def prune(
 
     def choose(found: Thread) -> list[bytes]:
         shape = _Shape(found)
-        kept = shape.with_needed(shape.spared(cutoff, abandoned, keep_last))
+        kept = shape.with_subgraphs(shape.spared(cutoff, abandoned, keep_last))
         doomed = [id for id in shape.nodes if id not in kept]
         chosen[found.name] = Pruned(found.name, [id.hex() for id in doomed], len(kept))
         return doomed
@@ -73,11 +71,6 @@ def prune(
     return sorted(chosen.values(), key=lambda pruned: pruned.thread)
 
 
-def with_needed(thread: Thread, kept: Collection[bytes]) -> set[bytes]:
-    """The ids in `kept`, and those of the commits without which they could not be read or continued."""
-    return _Shape(thread).with_needed(kept)
-
-
 class _Node(NamedTuple):
     parent: bytes | None
     time: int
@@ -86,7 +79,6 @@ class _Node(NamedTuple):
     enclosing: str | None
     """For a subgraph's commit, the checkpoint id of the main graph's."""
     subgraphs: tuple[tuple[str, str], ...]
-    needs_parent: bool
 
 
 class _Shape:
@@ -106,7 +98,6 @@ class _Shape:
                 commit.checkpoint_id,
                 commit.enclosing.get(""),
                 tuple(commit.subgraphs.items()),
-                _needs_parent(checkpoint),
             )
             if commit.namespace and ":" not in commit.namespace and commit.engine == "langgraph":
                 newest[commit.namespace] = checkpoint.id
@@ -159,7 +150,8 @@ class _Shape:
             elif node.enclosing is None or after_every_loss:
                 yield id
 
-    def with_needed(self, ids: Iterable[bytes]) -> set[bytes]:
+    def with_subgraphs(self, ids: Iterable[bytes]) -> set[bytes]:
+        """These commits, and the commits that their persistent subgraphs would continue from."""
         nested = {
             (node.namespace, node.checkpoint_id): id for id, node in self.nodes.items() if node.namespace
         }
@@ -169,13 +161,4 @@ class _Shape:
             if (id := waiting.pop()) is not None and id not in kept and (node := self.nodes.get(id)):
                 kept.add(id)
                 waiting += map(nested.get, node.subgraphs)
-                waiting.append(node.parent if node.needs_parent else None)
         return kept
-
-
-def _needs_parent(checkpoint: Checkpoint) -> bool:
-    """LangGraph rebuilds a `DeltaChannel` from the writes of each ancestor since its last snapshot."""
-    commit = checkpoint.commit
-    if commit.engine != "langgraph" or commit.metadata is None:
-        return False
-    return bool(decode(commit.metadata).get("counters_since_delta_snapshot"))

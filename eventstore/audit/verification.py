@@ -63,6 +63,7 @@ def verify(
             if not faults:
                 raise
             result = Verification([Finding("altered", error.message)])
+    result.unsafe_to_read = bool(faults)
     for fault in faults or ():
         result.add(Finding("altered", f"the file is damaged: {fault}"))
     check_signatures(anchors, signer, result)

@@ -13,7 +13,7 @@ import typer
 
 from elsewhen.eventstore import WrongKey, audit
 
-from .options import DEFAULT_STORE, JsonOption, OptionalThread, StoreOption, ThreadArgument, open_thread
+from .options import JsonOption, OptionalThread, StoreOption, ThreadArgument, open_thread, store_location
 from .output import counted, progress, say, say_json, size
 
 AnchorOption = Annotated[
@@ -25,10 +25,6 @@ SignerOption = Annotated[
     typer.Option("--signer", metavar="FILE", help="The Ed25519 public key that must have signed them."),
 ]
 OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
-
-
-def store_location(location: str | None) -> str:
-    return location or os.environ.get("ELSEWHEN_STORE") or DEFAULT_STORE
 
 
 class Format(StrEnum):

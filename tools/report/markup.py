@@ -72,11 +72,11 @@ def value(data: Any, depth: int = 0) -> Content:
 
 
 def _message(data: dict[str, Any], depth: int) -> Content:
-    """A chat message as who said what, with its other fields folded; None for any other dict."""
+    """A chat message as who said what, with other fields than its id folded; None for any other dict."""
     role = data.get("type", data.get("role"))
     if "content" not in data or role not in (*_SPEAKERS, "system", "tool"):
         return None
-    rest = {key: item for key, item in data.items() if item and key not in ("type", "role", "content")}
+    rest = {key: item for key, item in data.items() if item and key not in ("type", "role", "content", "id")}
     calls = rest.pop("tool_calls", None)
     return [
         tag("b", _SPEAKERS.get(role, role.capitalize()), ": "),

@@ -33,6 +33,7 @@ _LIMITS = (
     "since, not that they were true. This page is a view of the record and is not itself tamper-proof. To "
     "check for yourself, ask for the thread's bundle and run "
 )
+_ANCHOR = "The store's anchor at the time of this report, which you may keep for later checks:"
 
 
 def write_report(
@@ -63,10 +64,14 @@ def write_report(
         "footer",
         tag("h2", "What this report proves"),
         tag("p", _LIMITS, tag("code", "elsewhen verify --bundle FILE --anchor FILE"), "."),
-        tag("p", "The store's anchor at the time of this report, which you may keep for later checks:"),
-        tag("pre", str(anchor(thread.store))),
+        [tag("p", _ANCHOR), tag("pre", str(anchor(thread.store)))] if result.ok else None,
     )
-    body = tag("body", heading, tag("main", _verdict(result), _sections(thread)), footer)
+    body = tag(
+        "body",
+        heading,
+        tag("main", _verdict(result), None if result.unsafe_to_read else _sections(thread)),
+        footer,
+    )
     with private_file(path) as file:
         file.write(f"<!doctype html>\n{tag('html', head, body, lang='en').source}\n".encode())
     return result

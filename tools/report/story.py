@@ -176,11 +176,15 @@ class Story:
 
     def housekeeping(self) -> Content:
         rows = [
-            (when(move.time), _person(move.actor), f"{move.name}: {move.description}", move.message)
+            (when(move.time), _person(move.actor), _move(move), move.message)
             for move in reversed(list(history.reflog(self._thread)))
             if move.kind != "commit"
         ]
         return table(("When", "Who", "What", "Why"), rows) if rows else _nothing("None is in this record.")
+
+
+def _move(move: history.Move) -> str:
+    return f"the run {move.description}" if move.kind == "checkout" else f"{move.name}: {move.description}"
 
 
 def _attached(recorded: Recorded) -> Content:
@@ -194,7 +198,13 @@ def _input(events: list[Recorded]) -> Content:
 
 
 def _changes(step: Checkpoint) -> Content:
-    changes = history.diff(step.parent(), step)
+    parent = step.parent()
+    if parent is None and step.parent_hash:
+        return [
+            _nothing("The step before was pruned, so these are all the values:"),
+            value(history.value_at(step)),
+        ]
+    changes = history.diff(parent, step)
     return (
         fields((history.format_path(change.path), _change(change)) for change in changes) if changes else None
     )

@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from prov.model import ProvActivity, ProvAgent, ProvDerivation, ProvDocument
@@ -159,8 +161,8 @@ def test_prov_is_read_back_by_its_library(store, tmp_path):
 
 def test_an_independent_verifier_agrees(store, bundle, tmp_path):
     (tmp_path / "anchor").write_text(str(anchor(store)))
-    without_us = "import runpy, sys; sys.modules['elsewhen'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    command = [sys.executable, "-c", without_us, independent.__file__, bundle, tmp_path / "anchor"]
+    assert not re.search(r"^\s*(from|import) (elsewhen|\.)", Path(independent.__file__).read_text(), re.M)
+    command = [sys.executable, independent.__file__, bundle, tmp_path / "anchor"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert printed == [one.hash for one in store.thread("order").history(None, oldest_first=True)]
 

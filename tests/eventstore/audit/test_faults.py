@@ -97,10 +97,10 @@ def test_a_writer_killed_at_any_line_of_its_writing(name, fresh):
     states, lines = allowed(name, fresh), []
     traced(WORK[name], fresh(), lambda hash: None, lines.append)
     assert (name == "map growth") == any(function == "_resize" for function, _ in lines)
-    for point in sorted({line: at for at, line in enumerate(lines)}.values()):
+    for point in sorted({place: at for at, place in enumerate(lines)}.values()):
         folder, acknowledged, passed = fresh(), FORK.SimpleQueue(), itertools.count()
 
-        def die(line, passed=passed, point=point):
+        def die(place, passed=passed, point=point):
             if next(passed) == point:
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -234,6 +234,7 @@ def interleavings(change, work):
 
 
 class Interrupted(MemoryBackend):
+    chains = 2
     interruption = None
 
     def arm(self, reads, interruption):

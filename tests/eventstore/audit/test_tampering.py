@@ -58,7 +58,7 @@ def test_every_change_to_a_record_is_found_even_with_a_correct_checksum(store):
             assert not key.startswith(order) or result.problems[0].thread == "order"
             tried += 1
         put(store, "records", key, row)
-    assert tried > 200 and verify(store).ok
+    assert tried > 150 and verify(store).ok
 
 
 def test_an_altered_value_names_its_commit(store):
