@@ -35,14 +35,14 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, fsync):
         self.folder, self.port, self.password = folder, free_port(), secrets.token_hex(12)
         self._numbers = itertools.count(1)
         (folder / "password").write_text(self.password)
         self._run("initdb", "-U", "tester", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
         with (folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
-            settings.write("unix_socket_directories = ''\nmax_connections = 200\n")
+            settings.write(f"unix_socket_directories = ''\nmax_connections = 200\nfsync = {fsync}\n")
 
     def _run(self, program, *arguments):
         command = [find_program(program), "-D", "data", *arguments]
@@ -86,12 +86,12 @@ def execute(url, statement, parameters=None):
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(fsync=True):
     # Not under pytest's tmp_path, which the server's user may not enter.
     with tempfile.TemporaryDirectory(prefix="elsewhen-postgres-") as folder:
         if OWNER:
             shutil.chown(folder, OWNER)
-        server = Postgres(Path(folder))
+        server = Postgres(Path(folder), fsync)
         server.start()
         try:
             yield server
@@ -126,7 +126,7 @@ def running_pooler(server, url):
 def postgres():
     """The server. A test may stop, kill or restart it."""
     require_program("initdb", "postgresql")
-    with running_postgres() as server:
+    with running_postgres(fsync=False) as server:  # Only a power cut needs it, and it makes recovery slow.
         yield server
 
 

@@ -77,6 +77,7 @@ class _Write:
         self.entry: Row | None = None
         """The last journal row that it wrote."""
         self.outcome: bool | Exception = False
+        """Whether the statement that it shared with others stored it, or how that failed."""
         self._size = self._reads = 0
 
     def _ask(self, statement: str, *values: object) -> list[tuple[Any, ...]]:
@@ -185,19 +186,19 @@ class _Write:
 
 def _apply(
     database: Database, connection: Connection | None, writes: Sequence[_Write], versions: list[int]
-) -> list[int]:
-    """Send the changes of `writes`, and return the chains that took them."""
+) -> list[_Write]:
+    """Send the changes of `writes`, and return those that were stored."""
     found = database.ask(
         connection,
         sql.APPLY,
         [write.chain for write in writes],
         [write.tip.version for write in writes],
         versions,
-        [write.chain for write in writes for _ in write.changes],
+        [place for place, write in enumerate(writes, 1) for _ in write.changes],
         [key for write in writes for key in write.changes],
         [value for write in writes for value in write.changes.values()],
     )
-    return [chain for (chain,) in found]
+    return [writes[place - 1] for (place,) in found]
 
 
 class PostgresBackend:
@@ -232,9 +233,7 @@ class PostgresBackend:
             for _ in range(_UNLOCKED_TRIES):
                 with suppress(_Stale):
                     return self._try(chain, change, locked=False)
-            while True:
-                with suppress(_Stale):
-                    return self._try(chain, change, locked=True)
+            return self._try(chain, change, locked=True)
 
         with self._turns[chain]:
             return self._database.patiently(persist)
@@ -290,9 +289,8 @@ class PostgresBackend:
         writes: list[_Write] = []
         gather(writes)
         try:
-            moved = _apply(self._database, None, writes, [write.version for write in writes])
-            for write in writes:
-                write.outcome = write.chain in moved
+            for write in _apply(self._database, None, writes, [write.version for write in writes]):
+                write.outcome = True
         except Exception as error:  # Each owner must find out what became of its write, not send it again.
             for write in writes:
                 write.outcome = error

@@ -47,7 +47,7 @@ class Database:
     def __init__(self, address: Address, *, create: bool) -> None:
         self.address = address
         self._pool: ConnectionPool[Connection] | None = None
-        self._opening = threading.Lock()
+        self._opening, self._probing = threading.Lock(), threading.Lock()
         self._closed = False
         try:
             with self._connect() as connection:
@@ -82,7 +82,7 @@ class Database:
     def after_fork(self, in_child: bool) -> None:
         if in_child:
             _inherited.append(self._pool)
-            self._pool, self._opening = None, threading.Lock()
+            self._pool, self._opening, self._probing = None, threading.Lock(), threading.Lock()
 
     def _open_pool(self) -> ConnectionPool[Connection]:
         with self._opening:
@@ -142,8 +142,12 @@ class Database:
 
     def _reconnect(self) -> None:
         pool = self._pool or self._open_pool()
-        self._connect().close()  # The pool does not tell why it cannot connect.
-        pool.check()
+        if self._probing.acquire(blocking=False):  # One thread at a time, to spare a struggling server.
+            try:
+                self._connect().close()  # The pool does not tell why it cannot connect.
+                pool.check()
+            finally:
+                self._probing.release()
 
     def _explained(self, error: psycopg.Error) -> StoreError:
         reason = error.diag.message_primary or " ".join(str(error).split())

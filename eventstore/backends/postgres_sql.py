@@ -38,8 +38,8 @@ BEGIN
     CLOSE page;
 END $$;
 
--- Moves each chain that is free and at its old version to its new one, stores the rows that those chains
--- own, and returns the chains. A null value deletes its row.
+-- Stores each write whose chain is free and at its old version, moves that chain to the new one, and returns
+-- those writes' places in the arrays. `owners` has each row's write. A null value deletes its row.
 CREATE FUNCTION {{0}}.apply(
     numbers bigint[], olds bigint[], news bigint[], owners bigint[], keys bytea[], vals bytea[]
 ) RETURNS SETOF bigint LANGUAGE plpgsql {_PLANNING} AS $$
@@ -55,8 +55,8 @@ BEGIN
             FOR UPDATE SKIP LOCKED
         );
         IF FOUND THEN
-            moved := moved || numbers[i];
-            RETURN NEXT numbers[i];
+            moved := moved || i::bigint;
+            RETURN NEXT i;
         END IF;
     END LOOP;
     INSERT INTO {{0}}.rows

@@ -118,6 +118,14 @@ def test_a_locked_chain_holds_up_no_other(store, other):
     assert (numbers(stuck), len(numbers(free))) == ([1], 20)
 
 
+def test_a_worker_that_freezes_with_a_lock_would_be_cut_off(store):
+    def timeout(txn):
+        txn.lock()
+        return txn.locked.execute("SHOW idle_in_transaction_session_timeout").fetchone()
+
+    assert store.backend.write(0, timeout) == ("1min",)
+
+
 def test_a_step_is_one_round_trip(relay):
     with Store.open(relay.url) as store:
         thread = store.thread("t", create=True)

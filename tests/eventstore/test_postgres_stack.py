@@ -1,17 +1,20 @@
 """Everything above the backend, on PostgreSQL: both engines, the audit functions, and crashes in mid-run."""
 
 import importlib
+import itertools
 import operator
-import subprocess
-import sys
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import get_context
 from typing import Annotated, TypedDict
 
 import pytest
 
 from elsewhen.eventstore import ConflictError, Store, WrongKey, audit
 from elsewhen.eventstore.history import values
+from elsewhen.graph import END, START, StateGraph
 from tests.postgres import execute
 
 from .support import line
@@ -112,46 +115,41 @@ def test_a_backup_in_a_folder_can_be_worked_on(postgres_url, tmp_path):
         assert (result.problems, result.commits) == ([], 60)
 
 
-WORKER = """
-import itertools, operator, os, sys
-from contextlib import suppress
-from typing import Annotated, TypedDict
-from elsewhen.eventstore import ConflictError, Store
-from elsewhen.graph import END, START, StateGraph
+def work(url, own_thread, log):
+    """Run for ever, on a thread of its own and a shared one, and log each acknowledged step."""
+    store, numbers = Store.open(url), itertools.count()
 
-url, own, numbers = sys.argv[1], sys.argv[2], itertools.count()
+    def run(thread):
+        def step(state):
+            if marks:  # A step starts only when the one before it is durable.
+                os.write(log, f"{thread} {marks[-1]}\n".encode())
+            marks.append(f"{os.getpid()}-{next(numbers)}")
+            time.sleep(0.01)
+            return {"mark": marks[-1]}
 
-def run(thread):
-    marks = []
+        marks = []
+        builder = StateGraph(TypedDict("Marked", {"mark": str})).add_node(step).add_edge(START, "step")
+        builder.add_conditional_edges("step", lambda state: END if len(marks) > 4 else "step")
+        builder.compile(checkpointer=store).invoke({"mark": ""}, config(thread))
 
-    def step(state):  # A step starts only when the one before it has been acknowledged.
-        os.write(1, "".join(f"{thread} {mark}\\n" for mark in marks[-1:]).encode())
-        marks.append(f"{os.getpid()}-{next(numbers)}")
-        return {"mark": marks[-1]}
-
-    builder = StateGraph(TypedDict("State", {"mark": str})).add_node("step", step).add_edge(START, "step")
-    builder.add_conditional_edges("step", lambda state: END if len(marks) > 4 else "step")
-    builder.compile(checkpointer=store).invoke({"mark": ""}, {"configurable": {"thread_id": thread}})
-
-store = Store.open(url)
-while True:
-    run(own)
-    with suppress(ConflictError):
-        run("shared")
-"""
+    while True:
+        run(own_thread)
+        with suppress(ConflictError):
+            run("shared")
 
 
 def test_eight_racing_workers_are_killed_and_the_database_crashes(postgres, postgres_url, tmp_path):
     def start(n):
         log = tmp_path / f"{n}.log"
         with log.open("w") as file:
-            return subprocess.Popen([sys.executable, "-c", WORKER, postgres_url, f"t{n}"], stdout=file), log
+            worker = get_context("fork").Process(target=work, args=(postgres_url, f"t{n}", file.fileno()))
+            worker.start()
+        return worker, log
 
     def let_each_work():
-        for worker, log in workers:
-            goal = log.stat().st_size + 200
+        for worker, log, goal in [(worker, log, log.stat().st_size + 200) for worker, log in workers]:
             while log.stat().st_size < goal:
-                assert worker.poll() is None
+                assert worker.is_alive()
                 time.sleep(0.01)
 
     workers = [start(n) for n in range(8)]
@@ -160,14 +158,14 @@ def test_eight_racing_workers_are_killed_and_the_database_crashes(postgres, post
             let_each_work()
             victim, _ = workers.pop()
             victim.kill()
-            victim.wait()
+            victim.join()
             outage()
             postgres.start()
         let_each_work()
     finally:
         for worker, _ in workers:
             worker.kill()
-            worker.wait()
+            worker.join()
     acknowledged = {
         tuple(line.split()) for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()
     }
