@@ -90,14 +90,14 @@ def _send(source: Store, chosen: list[Thread] | None, target: Store, actor: str,
             if as_json:
                 report.append(attrs.asdict(transfer))
             else:
-                _describe(transfer)
+                describe(transfer)
     if as_json:
         say_json(report)
     if failed:
         raise typer.Exit(1)
 
 
-def _describe(transfer: Transfer) -> None:
+def describe(transfer: Transfer) -> None:
     counts = {"commit": transfer.commits, "event": transfer.events, "note": transfer.notes}
     gained = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     say((transfer.name, "bold"), ": ", gained or ("no new commits" if transfer.changed else "up to date"))
