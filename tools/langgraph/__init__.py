@@ -5,6 +5,7 @@ from elsewhen.eventstore import require_extra
 require_extra("langgraph", "langgraph", "langchain_core")
 
 from .foreign import allow_constructor  # noqa: E402
+from .importer import Imported, IncompleteImport, import_checkpoints  # noqa: E402
 from .saver import ElsewhenSaver  # noqa: E402
 
-__all__ = ["ElsewhenSaver", "allow_constructor"]
+__all__ = ["ElsewhenSaver", "Imported", "IncompleteImport", "allow_constructor", "import_checkpoints"]

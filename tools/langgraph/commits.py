@@ -110,9 +110,12 @@ def bookkeeping_of(stored: Checkpoint, decode: Decode = decode) -> Bookkeeping:
 
 def is_same(stored: Checkpoint, parts: Parts, state: Mapping[str, Blob]) -> bool:
     """Whether a commit holds this checkpoint, whose values are encoded as `state`."""
-    known = bookkeeping_of(stored)
-    derived = {key: known[key] for key in ("logs", "rewound") if key in known}  # type: ignore[literal-required]
-    commit = attrs.evolve(parts, bookkeeping=parts.bookkeeping | derived).commit("", None)  # type: ignore[operator]
+    known, expected = bookkeeping_of(stored), parts.bookkeeping.copy()
+    if "logs" in known:  # These come from the thread's history, and not from the checkpoint.
+        expected["logs"] = known["logs"]
+    if "rewound" in known:
+        expected["rewound"] = True
+    commit = attrs.evolve(parts, bookkeeping=expected).commit("", None)
     held = {key: blob for key, blob in stored.state().items() if key not in known.get("logs", ())}
     return (
         held.keys() == state.keys()

@@ -13,8 +13,7 @@ from typing import Any, NotRequired, TypedDict
 from langgraph.checkpoint.base import DeltaChannelHistory
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from elsewhen.eventstore import Blob, Event, decode, encode
-from elsewhen.eventstore.codec import split_items
+from elsewhen.eventstore import Blob, Event, decode, encode, split_items
 
 
 class Cuts(TypedDict):

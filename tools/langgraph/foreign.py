@@ -89,11 +89,11 @@ def rebuild(cls: Any, data: Any) -> Any:
     if issubclass(cls, OldModel):
         return cls.construct(**_nested(data, {name: f.annotation for name, f in cls.__fields__.items()}))
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        data = cls._field_defaults | data  # type: ignore[attr-defined]
+        data = cls._field_defaults | data
         return tuple.__new__(cls, [data[name] for name in cls._fields])
     if not dataclasses.is_dataclass(cls) and not describes_itself(cls):
         raise TypeError(f"{name_of(cls)} is not a data class")
-    instance = object.__new__(cls)  # type: ignore[arg-type]
+    instance = object.__new__(cls)
     for name, value in (_missing_defaults(cls, data) | data).items():
         object.__setattr__(instance, name, value)
     return instance

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from elsewhen.eventstore import NOTHING, Activity, Blob, Event, EventKind, encode
+from elsewhen.eventstore import NOTHING, Activity, Blob, Event, EventKind, Gone, encode
 
 from .commits import Parts, bookkeeping_of, schedule_in, text
 from .deltas import extend_log
@@ -36,6 +36,8 @@ def outcome(
             named = {plain(event).task for event in events}
             others = [e for e in past().events if e.event.task not in named and missing & _written([e])]
             events = _in_merge_order([*others, *events])
+            if end.source == "loop" and (lost := missing - _written(events)):
+                raise Gone(f"the writes to DeltaChannel {min(lost)!r} that led to {end.id} are not there")
         results = [event for event in map(plain, events) if is_result(event)]
         for key in keys:
             state[key], logs[key] = extend_log(step.log(key), key, results if key in changed else ())

@@ -154,7 +154,7 @@ class Recorder:
             named = set(map(id, events))
             self.writer.record([event for event in step.unwritten if id(event) not in named], step.start)
         commit = parts.commit(namespace, parent_id, caller.origin)
-        made = self.writer.commit(step and step.start, commit, state, events)
+        made = self.writer.commit(None if step is None else step.start, commit, state, events)
         if step is not None:
             step.unwritten = []
         return made

@@ -5,12 +5,10 @@ from __future__ import annotations
 import asyncio
 import heapq
 import random
-import threading
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from itertools import islice, repeat
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
-from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -38,7 +36,8 @@ from elsewhen.eventstore import (
 from . import reading
 from .commits import ENGINE, Decode, Parts, bookkeeping_of, config_of, text
 from .deltas import history_in
-from .recorder import MAX_BYTES, Caller, Recorder, check_engine
+from .recorder import Caller, check_engine
+from .recorders import Recorders
 from .steps import unclaimed
 from .values import LiveState
 from .writes import Batch
@@ -46,7 +45,6 @@ from .writes import Batch
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MAX_THREADS = 256
 _PAGE = 16
 
 
@@ -55,7 +53,8 @@ def _in_a_thread(
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: Any, /, *args: P.args, **options: P.kwargs) -> T:
-        return await asyncio.to_thread(getattr(self, method.__name__), *args, **options)
+        overridden: Callable[P, T] = getattr(self, method.__name__)
+        return await asyncio.to_thread(overridden, *args, **options)
 
     return call
 
@@ -77,7 +76,7 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
         if serde is not None:
             self.serde = serde
         self.store, self._classes = store, classes
-        self._recorders = _Recorders(store)
+        self._recorders = Recorders(store)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "serde":
@@ -130,7 +129,7 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
             threads = [check_engine(found) for found in [self.store.find(str(given["thread_id"]))] if found]
         else:
             threads = [thread for thread in self.store.threads() if thread.as_found.engine == ENGINE]
-        where = given.get("checkpoint_ns"), given.get("checkpoint_id"), before and _checkpoint_id(before)
+        where = given.get("checkpoint_ns"), given.get("checkpoint_id"), _checkpoint_id(before or {})
         each = (zip(repeat(thread), reading.listed(thread, *where)) for thread in threads)
         merged = heapq.merge(*each, key=lambda found: found[1].commit.checkpoint_id, reverse=True)
         read = self._decoder(config or {})
@@ -178,7 +177,9 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
             name, namespace, checkpoint_id = _address(config)
             batch = Batch.of(writes, str(task_id), task_path, text(config.get("metadata", {}).get("actor")))
             caller = _caller(config)
-            self._recorders.named(name, caller).put_writes((namespace, checkpoint_id or ""), batch, caller)
+            recorder = self._recorders.named(name, caller)
+            recorder.put_writes((namespace, checkpoint_id or ""), batch, caller)
+            self._recorders.used(recorder)
 
     def delete_thread(self, thread_id: str) -> None:
         """Erase the thread. The journal records that it was, and `elsewhen gc` clears its bytes."""
@@ -235,7 +236,7 @@ def _all_but_latest(thread: Thread) -> set[bytes]:
 
 
 def _checkpoint_id(config: RunnableConfig) -> str | None:
-    checkpoint_id = config["configurable"].get("checkpoint_id")
+    checkpoint_id = config.get("configurable", {}).get("checkpoint_id")
     return str(checkpoint_id) if checkpoint_id else None
 
 
@@ -251,50 +252,3 @@ def _caller(config: RunnableConfig) -> Caller:
         durability=given.get("__pregel_durability", "async"),
         has_threads=config.get("max_concurrency") != 1,
     )
-
-
-class _Recorders:
-    """One recorder for each thread in use, and for those used last."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._lock = threading.Lock()
-        self._alive: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
-        self._recent: dict[str, tuple[Recorder, int]] = {}
-        self._weight = 0
-
-    def named(self, name: str, caller: Caller) -> Recorder:
-        """A run began by reading, which checked the recorder; if that has failed since, so must the run."""
-        known = self._alive.get(name) if caller.in_run else None
-        return known or self.of(self._store.thread(name, create=True))
-
-    def of(self, thread: Thread) -> Recorder:
-        with self._lock:
-            recorder = old = self._alive.get(check_engine(thread).name)
-            if recorder is None or not recorder.is_current(thread):
-                recorder = self._alive[thread.name] = Recorder(thread)
-                if old is not None and old.thread.pack is thread.pack:
-                    recorder.early = old.early
-        self.used(recorder)
-        return recorder
-
-    def used(self, recorder: Recorder) -> None:
-        name = recorder.thread.name
-        with self._lock:
-            if self._alive.get(name) is recorder:
-                self._drop(name)
-                self._recent[name] = recorder, (weight := recorder.weight)
-                self._weight += weight
-            while len(self._recent) > _MAX_THREADS or self._weight > MAX_BYTES:
-                idle = (key for key, (one, _) in self._recent.items() if key != name and not one.is_waiting)
-                if (oldest := next(idle, None)) is None:
-                    break
-                self._drop(oldest)
-
-    def forget(self, name: str) -> None:
-        with self._lock:
-            self._drop(name)
-            self._alive.pop(name, None)
-
-    def _drop(self, name: str) -> None:
-        self._weight -= self._recent.pop(name, (None, 0))[1]

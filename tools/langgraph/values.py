@@ -10,8 +10,7 @@ from typing import Any
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
 
-from elsewhen.eventstore import Blob, Refused, Tracker, UnstorableValue, encode
-from elsewhen.eventstore.codec import split_items
+from elsewhen.eventstore import Blob, Refused, Tracker, UnstorableValue, encode, split_items
 
 from .foreign import Foreign, describes_itself, imported_class, name_of
 from .serialized import Deserializer
@@ -34,38 +33,38 @@ def same_bytes(one: Blob | None, other: Blob | None) -> bool:
 def _encode_as_accepted(value: Any, key: str) -> Blob:
     try:
         return encode(value, key)
-    except UnstorableValue as refusal:
-        try:
-            _SERIALIZER.dumps_typed(value)
-        except TypeError:
-            raise refusal from None
-        return encode(_storable(value), key)
+    except UnstorableValue:
+        with suppress(RecursionError):
+            return encode(_storable(value), key)
+        raise
 
 
 def _storable(value: Any) -> Any:
     """`value`, with each part that cannot be kept exactly as LangGraph's own savers would return it."""
-    if _is_exact(value):
+    if not _has_odd_type(value):
         return value
     if isinstance(value, dict):
         return {_storable(key): _storable(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_storable, value))
     cls, attributes = type(value), getattr(value, "__dict__", None)
-    if attributes and _is_plain_class(cls) and _is_exact(attributes):
+    if attributes and _is_plain_class(cls) and not _has_odd_type(attributes):
         return Foreign(name_of(cls), attributes)
-    return Deserializer(keep_classes=False).load(*_SERIALIZER.dumps_typed(value))
+    with suppress(TypeError):  # What nobody can store is left for `encode` to name.
+        return Deserializer(keep_classes=False).load(*_SERIALIZER.dumps_typed(value))
+    return value
 
 
 def _is_plain_class(cls: type) -> bool:
     return type(cls) is type and describes_itself(cls) and imported_class(name_of(cls)) is cls
 
 
-def _is_exact(value: Any) -> bool:
+def _has_odd_type(value: Any) -> bool:
     try:
         encode(value)
-    except UnstorableValue:
-        return False
-    return True
+    except UnstorableValue as refusal:
+        return refusal.type_name not in ("dict", "list")  # These are at fault only for a cycle or a limit.
+    return False
 
 
 class LiveState:
