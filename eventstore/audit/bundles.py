@@ -13,13 +13,13 @@ from ..backends import Transaction, rows
 from ..errors import ConflictError, Damaged
 from ..framing import pack
 from ..index import Names
-from ..journal import LINK_BYTES, first_link, header_digest, journal_key, next_link
+from ..journal import LINK_BYTES, header_digest, journal_key, next_link
 from ..store import Store
 from ..threads import Thread
 from ..transfer import Transfer, send_thread
 from .anchors import Anchor, objections, tip
 from .bundle_file import DIGEST_BYTES, HEADER, MAGIC, MANIFEST, OTHERS, RECORD, BundleFile, Framer
-from .chains import checked_header
+from .chains import before_thread, checked_header
 from .findings import Finding, Progress, Verification, no_progress
 from .indexes import ExpectedIndex
 from .opening import Location
@@ -54,26 +54,26 @@ def _write(thread: Thread, framer: Framer, progress: Progress) -> None:
     end = tip(store.raw_backend, store.identity, chain).length
     summary = thread.summary()  # Read second, so that it knows every entry of the thread up to `end`.
     end = max(end, summary.sequence)
-    link, started, others = first_link(store.identity.id, chain), False, bytearray()
-    records = rows(store.backend, "records", number)
-    for _, row in rows(store.raw_backend, "journal", journal_key(chain, 1), journal_key(chain, end + 1)):
+    _, start, link = before_thread(thread)
+    framer.add(MANIFEST, pack((store.identity.id, chain, number, start, link)))
+    records, others = rows(store.backend, "records", number), bytearray()
+    for _, row in rows(
+        store.raw_backend, "journal", journal_key(chain, start + 1), journal_key(chain, end + 1)
+    ):
         header = checked_header(flat := row[:-LINK_BYTES])
+        link = next_link(link, digest := header_digest(flat, header.thread))
+        if link != row[-LINK_BYTES:]:
+            raise Damaged(f"journal entry {header.sequence} does not match its link in the chain")
         if others and (header.thread == number or len(others) == _OTHERS_PER_FRAME * DIGEST_BYTES):
             framer.add(OTHERS, bytes(others))
             others.clear()
         if header.thread == number:
-            if not started:
-                framer.add(MANIFEST, pack((store.identity.id, chain, number, header.sequence - 1, link)))
-                started = True
             framer.add(HEADER, flat)
             framer.add(RECORD, next(records, (b"", b""))[1])
-        elif started:
-            others += header_digest(flat, header.thread)
-        if started and next_link(link, header_digest(flat, header.thread)) != row[-LINK_BYTES:]:
-            raise Damaged(f"journal entry {header.sequence} does not match its link in the chain")
-        link = row[-LINK_BYTES:]
+        else:
+            others += digest
         if header.sequence % 1000 == 0:
-            progress(header.sequence, end)
+            progress(header.sequence - start, end - start)
     framer.add(OTHERS, bytes(others))
     framer.end()
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import get_args
 
 from ..backends import View, prefix_end, rows
@@ -18,7 +19,8 @@ from ..journal import (
     next_link,
     read_header,
 )
-from .anchors import Anchor, Tip, objections
+from ..threads import Thread
+from .anchors import Anchor, Tip, objections, tip
 from .findings import Finding, FindingKind, Verification
 from .scratch import Scratch
 
@@ -40,6 +42,19 @@ def checked_header(flat: bytes) -> Header:
     return header
 
 
+def before_thread(thread: Thread) -> Tip:
+    """Where a thread's chain stood before its first entry; the chain's start if that cannot be found."""
+    chain, number, store = thread.chain, thread.pack.number, thread.store
+    earlier = rows(store.raw_backend, "journal", chain.to_bytes(2), reverse=True)
+    for _, row in earlier:
+        with suppress(Damaged):
+            if number in row and checked_header(row[:-LINK_BYTES]).kind == "open":
+                break
+    for key, row in earlier:
+        return Tip(chain, int.from_bytes(key[2:8]), row[-LINK_BYTES:])
+    return Tip(chain, 0, first_link(store.identity.id, chain))
+
+
 class Journal:
     """The journal as far as it was read. Writers may be adding to it."""
 
@@ -47,24 +62,34 @@ class Journal:
         self, view: View, identity: Identity, result: Verification, anchors: Sequence[Anchor]
     ) -> None:
         self._view, self._identity, self._result, self._anchors = view, identity, result, anchors
-        self._tips = [Tip(chain, 0, first_link(identity.id, chain)) for chain in range(identity.chains)]
+        self._tips = {n: Tip(n, 0, first_link(identity.id, n)) for n in range(identity.chains)}
         self._pinned = {pin for anchor in anchors for pin in anchor.tips}
-        self._confirmed = set(self._tips)
+        self._confirmed = set(self._tips.values())
+        self._ends: list[Tip] = []
         self._headers = Scratch()
         self._late: dict[bytes, list[Header]] = {}
 
     def close(self) -> None:
         self._headers.close()
 
-    def read(self, ends: Iterable[Tip], only: bytes = b"") -> Iterator[None]:
-        """Check each chain up to its end, yielding at each entry. Keeps the headers of `only`, or of all."""
-        for end in ends:
+    def narrow(self, start: Tip) -> None:
+        """Read only one chain, and only after `start`."""
+        self._tips = {start.chain: start}
+
+    def mark_ends(self) -> int:
+        """Note where the chains end now, and return how many entries `read` will go through."""
+        self._ends = [tip(self._view, self._identity, chain) for chain in self._tips]
+        return sum(end.length - self._tips[end.chain].length for end in self._ends)
+
+    def read(self, only: bytes | None = b"") -> Iterator[None]:
+        """Check the links, yielding at each entry. Keeps the headers of threads whose number starts so."""
+        for end in self._ends:
             for key, flat, header in self._follow(end.chain, end.length):
-                if header.thread.startswith(only):
+                if only is not None and header.thread.startswith(only):
                     self._headers.put(header.thread + header.position.to_bytes(5) + key, flat)
                 self._result.entries += 1
                 yield
-        beyond = len(self._tips).to_bytes(2)
+        beyond = self._identity.chains.to_bytes(2)
         for key, _ in self._view.scan("journal", beyond, prefix_end(b""), 1):
             self._report("altered", f"journal row {key.hex()} belongs to no chain")
 
@@ -94,7 +119,7 @@ class Journal:
                 yield key, flat, header
 
     def _entry_name(self, chain: int, sequence: int) -> str:
-        return f"journal entry {sequence}" + (f" of chain {chain}" if len(self._tips) > 1 else "")
+        return f"journal entry {sequence}" + (f" of chain {chain}" if self._identity.chains > 1 else "")
 
     def _report(self, kind: FindingKind, message: str, header: Header | None = None) -> None:
         self._result.add(Finding(kind, message, number=header.thread.hex() if header else None))
@@ -105,15 +130,17 @@ class Journal:
             for objection in objections(self._anchors, self._identity.id, self._against):
                 self._report("anchor", objection)
             vouched = dict(sorted((chain, length) for chain, length, _ in self._confirmed))
-            self._result.newer_than_anchor = sum(tip.length - vouched[tip.chain] for tip in self._tips)
+            self._result.newer_than_anchor = sum(
+                end.length - vouched[end.chain] for end in self._tips.values()
+            )
 
     def _against(self, anchor: Anchor) -> Iterator[str]:
         if len(anchor.tips) != len(self._tips):
             yield f"lists {len(anchor.tips)} chains, and the store has {len(self._tips)}"
-        for pin, tip in zip(anchor.tips, self._tips, strict=False):
+        for pin, end in zip(anchor.tips, self._tips.values(), strict=False):
             name = self._entry_name(pin.chain, pin.length)
-            if pin.length > tip.length:
-                yield f"pins {name}, but the journal ends at {tip.length}: it is cut short or an old copy"
+            if pin.length > end.length:
+                yield f"pins {name}, but the journal ends at {end.length}: it is cut short or an old copy"
             elif pin not in self._confirmed:
                 yield f"does not match {name}: the history up to there was rewritten"
 
@@ -128,7 +155,7 @@ class Journal:
 
     def catch_up(self) -> None:
         """Read what was written since the last reading."""
-        for chain in range(len(self._tips)):
+        for chain in self._tips:
             for _, _, header in self._follow(chain):
                 self._late.setdefault(header.thread, []).append(header)
 

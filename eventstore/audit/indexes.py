@@ -17,7 +17,7 @@ from ..index import read_summary
 from .chains import NUMBER_BYTES
 from .scratch import Scratch
 
-_PARTS = {b"n": "HEAD and summary", b"e": "branches and tags", b"k": "notes", b"x": "mark of erasure"}
+_PARTS = {b"n": "HEAD", b"e": "refs", b"k": "notes", b"x": "mark of erasure"}
 
 
 @attrs.define
@@ -29,7 +29,7 @@ class Drift:
     """The keys of rows that should not be there."""
 
     def __str__(self) -> str:
-        return f"its {'; '.join(sorted(self.parts))} in the index do not follow from the journal"
+        return f"the index does not follow from the journal ({', '.join(sorted(self.parts))})"
 
 
 class ExpectedIndex:

@@ -17,8 +17,8 @@ from ..errors import Damaged
 from ..identity import read_identity
 from ..index import read_summary
 from ..store import Store
-from .anchors import Anchor, tips
-from .chains import NUMBER_BYTES, Journal
+from .anchors import Anchor
+from .chains import NUMBER_BYTES, Journal, before_thread
 from .findings import Finding, Progress, Verification
 from .indexes import Drift, ExpectedIndex
 from .opening import Tolerant
@@ -35,6 +35,7 @@ class Inspection:
         self.store, self.result, self._progress = store, result, progress
         self.view = Tolerant(store.backend, store.raw_backend)
         self.journal = Journal(self.view, read_identity(store.raw_backend, store.location), result, anchors)
+        self._anchored = bool(anchors)
         self._expected = ExpectedIndex()
         self._damaged: set[bytes] = set()
         self._done = self._total = self._shown = 0
@@ -47,18 +48,19 @@ class Inspection:
 
     def run(self, name: str | None = None) -> None:
         thread = None if name is None else self.store.thread(name)
-        ends = tips(self.view, self.store.identity)
-        entries = sum(end.length for end in ends)
+        if thread and not self._anchored:
+            self.journal.narrow(before_thread(thread))
+        entries = self.journal.mark_ends()
         self._total = entries + _RECORD_EFFORT * (thread.as_found.length if thread else entries)
-        for _ in self.journal.read(ends, thread.pack.number if thread else b""):
+        for _ in self.journal.read(thread.pack.number if thread else b""):
             self._advance(1)
         self.journal.check_anchors()
         for number in [thread.pack.number] if thread else self._numbers():
             self._check_thread(number)
-        expected = self._expected
-        self._judge(
-            expected.compare_thread(self.view, thread.key) if thread else expected.compare_all(self.view)
-        )
+        if thread is None:
+            self._judge(self._expected.compare_all(self.view))
+        elif self.result.threads:  # Otherwise it was erased meanwhile, or cannot be read at all.
+            self._judge(self._expected.compare_thread(self.view, thread.key))
         self._name_threads()
         self._progress(self._total, self._total)
 

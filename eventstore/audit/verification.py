@@ -21,7 +21,7 @@ from .. import errors
 from ..errors import Damaged, StoreError
 from ..framing import MALFORMED
 from ..store import Store
-from .anchors import Anchor, parse_anchors, tips
+from .anchors import Anchor, parse_anchors
 from .chains import Journal
 from .findings import Finding, Progress, Verification, no_progress
 from .inspection import Inspection
@@ -135,14 +135,15 @@ def _check(
 def _check_chains(
     store: Store | Location, anchors: Sequence[Anchor], result: Verification, progress: Progress
 ) -> None:
-    with unlocked_rows(store) as (view, identity):
-        ends = tips(view, identity)
-        total = sum(end.length for end in ends)
-        with closing(Journal(Tolerant(view, view), identity, result, anchors)) as journal:
-            for done, _ in enumerate(journal.read(ends, only=b"nobody's number")):
-                if done % 2000 == 0:
-                    progress(done, total)
-            journal.check_anchors()
+    with (
+        unlocked_rows(store) as (view, identity),
+        closing(Journal(Tolerant(view, view), identity, result, anchors)) as journal,
+    ):
+        total = journal.mark_ends()
+        for done, _ in enumerate(journal.read(only=None)):
+            if done % 2000 == 0:
+                progress(done, total)
+        journal.check_anchors()
 
 
 def _check_in_child(

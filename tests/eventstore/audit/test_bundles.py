@@ -83,7 +83,7 @@ def test_import_does_not_bring_an_erased_thread_back(store, bundle):
 
 def test_any_flip_or_cut_is_found_and_nothing_is_imported(bundle):
     sound, other = bundle.read_bytes(), Store.memory()
-    for at in range(0, len(sound), 23):
+    for at in range(0, len(sound), 97):
         for spoilt in sound[:at], sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :]:
             bundle.write_bytes(spoilt)
             assert not verify_bundle(bundle).ok

@@ -94,10 +94,14 @@ def traced(work, folder, acknowledge, on_line):
 
 @pytest.mark.parametrize("name", WORK)
 def test_a_writer_killed_at_any_line_of_its_writing(name, fresh):
-    states, lines = allowed(name, fresh), []
+    states, lines, plain = allowed(name, fresh), [], set()
+    traced(run, fresh(), lambda hash: None, lambda place: place[0] == "_attempt" or plain.add(place))
     traced(WORK[name], fresh(), lambda hash: None, lines.append)
     assert (name == "map growth") == any(function == "_resize" for function, _ in lines)
-    for point in sorted({place: at for at, place in enumerate(lines)}.values()):
+    # Each line's last visit. The lines of a plain write are left to the case of a run.
+    for point in sorted(
+        {place: at for at, place in enumerate(lines) if name == "run" or place not in plain}.values()
+    ):
         folder, acknowledged, passed = fresh(), FORK.SimpleQueue(), itertools.count()
 
         def die(place, passed=passed, point=point):
@@ -198,7 +202,7 @@ def test_eight_processes_race_while_it_is_verified_and_backed_up(store, tmp_path
         with Store.open(tmp_path / f"copy-{n}") as copy:
             assert verify(copy, anchors=[pinned]).problems == []
             assert all(copy.thread(name).find(hash) for name, hash in acknowledged)
-        assert verify(store).problems == []
+        assert verify(store if n else store.location).problems == []
         if not any(process.is_alive() for process in racers):
             break
     assert [process.exitcode for process in racers] == [0] * 8
@@ -251,8 +255,11 @@ class Interrupted(MemoryBackend):
 
 @pytest.mark.parametrize("name", MEANWHILE)
 def test_a_write_at_any_moment_of_a_verification_raises_no_false_alarm(name):
-    for _, result in interleavings(MEANWHILE[name], lambda store, _: verify(store)):
-        assert result.problems == []
+    for thread in None, "order":
+        for _, result in interleavings(
+            MEANWHILE[name], lambda store, _, thread=thread: verify(store, thread)
+        ):
+            assert result.problems == []
 
 
 @pytest.mark.parametrize("name", MEANWHILE)

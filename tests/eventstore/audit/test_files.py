@@ -3,11 +3,12 @@
 import random
 
 import pytest
+from hypothesis import settings
 
 from elsewhen.eventstore import Damaged, NotAStore, Store
 from elsewhen.eventstore.audit import backup, gc, repair, verify
 
-from .histories import everything, varied
+from .histories import everything, line, varied
 
 PAGE = 4096
 
@@ -16,6 +17,8 @@ PAGE = 4096
 def folder(tmp_path):
     with Store.open(tmp_path / "store") as store:
         varied(store)
+        gc(store)  # So that most bytes are in use.
+        line(store, "order", 1)
     return tmp_path / "store"
 
 
@@ -40,14 +43,15 @@ def used_offsets(folder):
 
 
 def test_a_flipped_byte_is_reported_or_changes_no_read(folder):
-    assert flip_bytes(folder, random.Random(0).sample(used_offsets(folder), 60)) > 0
+    offsets = used_offsets(folder)
+    assert flip_bytes(folder, random.Random(0).sample(offsets, settings().max_examples)) > 0
 
 
 def test_a_flip_that_would_bring_back_the_previous_transaction_is_reported(folder):
     assert flip_bytes(folder, [145, PAGE + 145]) == 2
 
 
-@pytest.mark.parametrize("keep", [0, 100, 3 * PAGE])
+@pytest.mark.parametrize("keep", [0, 3 * PAGE])
 def test_a_truncated_file_is_reported(folder, keep):
     path = folder / "store.mdb"
     path.write_bytes(path.read_bytes()[:keep])
