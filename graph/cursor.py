@@ -60,7 +60,7 @@ class Recorder:
                 f"thread {self.name!r} was run by the {start.commit.engine} engine, not by {ENGINE}",
                 f"Continue it with {start.commit.engine}, or use a new thread_id.",
             )
-        self.thread = thread or self.store.thread(self.name, create=True)
+        self.thread = thread or self.store.start_thread(self.name)
         self.writer = self.thread.writer(start)
         self.is_open = True
 

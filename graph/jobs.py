@@ -70,14 +70,17 @@ class Job:
             self.result = Result()  # Its input was pruned.
         elif result is None:
             self.node = program.node(task.node)
-            if (parcel := task.parcel) is None:
-                self.input = self.node.input.build(run.cursor.state.values, run.last_step - step)
-            elif parcel.arg is STORED and parcel.blob is not None:
-                self.input = decode(parcel.blob, program.classes, strict=True)
-            else:
-                self.input = parcel.arg
+            self.input = self.input_for(self.node)
         if self.result is not None and task.node not in program.branches:
             self.result.routes = ()
+
+    def input_for(self, node: Node) -> Any:
+        run = self.run
+        if (parcel := self.task.parcel) is None:
+            return node.input.build(run.cursor.state.values, run.last_step - self.step)
+        if parcel.arg is STORED and parcel.blob is not None:
+            return decode(parcel.blob, run.program.classes, strict=True)
+        return parcel.arg
 
     def _recall(self, event: Event) -> None:
         self.result, self.logged = stored_result(self.run.program, event), True

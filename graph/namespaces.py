@@ -88,11 +88,11 @@ def named_checkpoint(thread: Thread | None, thread_name: str, name: str) -> Chec
 
 
 def current(thread: Thread, namespace: str) -> Checkpoint | None:
-    """Where a namespace stands now. A persistent subgraph stands where HEAD has it."""
-    if not namespace or ":" in namespace:
+    """Where a namespace stands in a thread that was just found. HEAD decides for a persistent subgraph."""
+    if ":" in namespace:
         return thread.latest(namespace)
-    head = thread.head()
-    return head and _persistent_at(thread, head, namespace)
+    head = thread.head(thread.as_found)
+    return _persistent_at(thread, head, namespace) if head and namespace else head
 
 
 def _persistent_at(thread: Thread, at: Checkpoint, namespace: str) -> Checkpoint | None:

@@ -141,7 +141,8 @@ def _resume(run: Run, chain: list[Checkpoint], command: Command[Any], replay: bo
     if steering is not None:
         cursor.state.merge(steering.writes)
     cursor.catch_up()
-    replay = replay and chain[-1].commit.source not in ("update", "fork")
+    if replay and chain[-1].commit.source in ("update", "fork"):  # It is a fork already, if it is the latest.
+        replay = chain[0].id != recorder.thread.as_found.head_id
     # An answer to a known question finds its own way to the checkpoint that asked it.
     if answers is None or (len(chain) > 1 and None in answers and not _asked_at(cursor, chain[-1])):
         live = is_live(recorder.thread, chain) if len(chain) > 1 else not cursor.progress.children

@@ -101,16 +101,10 @@ class Streams:
             self.emit("values", with_interrupts(shown, interrupts))
 
     def started(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            if job.task.node == START:
-                continue
-            if self._tasks:
-                payload = {
-                    "id": job.task.id,
-                    "name": job.task.node,
-                    "input": job.input,
-                    "triggers": job.triggers,
-                }
+        for job in jobs if self._tasks else ():
+            if job.task.node != START:
+                input = job.input if job.node else job.input_for(self._program.node(job.task.node))
+                payload = {"id": job.task.id, "name": job.task.node, "input": input, "triggers": job.triggers}
                 self._emit_with_debug("tasks", "task", job.step, payload | _task_metadata(job))
         for job in jobs:
             if job.finished and job.logged:
