@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from elsewhen.eventstore import NOTHING, Blob, Event, StoreError, decode, encode, now
+from elsewhen.eventstore import NOTHING, Blob, Event, Recorded, StoreError, decode, encode, now
 
 from .agenda import STORED, Target, Task, derive_id
 from .blueprint import Action, Node
@@ -286,10 +286,22 @@ class Job:
         if self.result is not None and not self.logged:
             self.log.append(self._result_event(self.result, set_aside))
             self.logged = True
+        elif set_aside and self.finished and self.record.result is not None:
+            self._log_routes(self.record.result)
         if isinstance(self.error, GraphInterrupt):
             self.log += self.run.root.dialogue.question_events(self, self.error.interrupts)
         elif self.error is not None and not isinstance(self.error, ParentCommand):
             self.log.append(self.error_event(self.error))
+
+    def _log_routes(self, recalled: Recorded) -> None:
+        """Restate a result whose routers have succeeded only now."""
+        assert self.result is not None
+        details, attachments = {**recalled.event.details, "carried": True}, dict(recalled.event.attachments)
+        attrs.evolve(self.result, writes=()).describe(details, attachments, with_routes=True)
+        self.log.remove(recalled)
+        self.log.append(
+            attrs.evolve(recalled.event, details=details, attachments=attachments, follows=recalled.hash)
+        )
 
     def event(self, kind: Any, **fields: Any) -> Event:
         cursor = self.run.cursor

@@ -23,7 +23,7 @@ from elsewhen.graph import (
     get_config,
     get_runtime,
 )
-from tests.graph.rules.graphs import Trail, fan, head, line, mark
+from tests.graph.rules.graphs import Trail, ask, fan, head, line, mark
 
 from .support import events, failing, sources
 
@@ -172,6 +172,18 @@ def test_a_failed_router_is_retried_without_its_node(store):
         graph.invoke({}, head())
     assert graph.get_state(head()).next == ("a",)
     assert (graph.invoke(None, head())["trail"], calls) == (["a"], ["a"])
+
+
+def test_a_task_whose_router_recovers_is_finished_while_its_sibling_waits(store):
+    routed = []
+    builder = fan(a=mark("a"), q=ask("q"))
+    builder.add_conditional_edges("a", failing(lambda state: routed.append(1) or END))
+    graph = builder.compile(checkpointer=store)
+    with pytest.raises(OSError, match="down"):
+        graph.invoke({}, head())
+    graph.invoke(None, head())
+    assert graph.get_state(head())[:2] == ({"trail": ["a"]}, ("q",))
+    assert (graph.invoke(Command(resume=1), head())["trail"], routed) == (["a", "q=1"], [1, 1])
 
 
 def test_a_step_that_cannot_merge_runs_its_tasks_again(store):
