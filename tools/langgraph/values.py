@@ -35,18 +35,24 @@ def _encode_as_accepted(value: Any, key: str) -> Blob:
         return encode(value, key)
     except UnstorableValue:
         with suppress(RecursionError):
-            return encode(_storable(value), key)
+            return encode(_storable(value, {}), key)
         raise
 
 
-def _storable(value: Any) -> Any:
+def _storable(value: Any, done: dict[int, Any]) -> Any:
     """`value`, with each part that cannot be kept exactly as LangGraph's own savers would return it."""
-    if not _has_odd_type(value):
-        return value
+    if id(value) not in done:
+        done[id(value)] = value  # What a cycle finds.
+        if _has_odd_type(value):
+            done[id(value)] = _converted(value, done)
+    return done[id(value)]
+
+
+def _converted(value: Any, done: dict[int, Any]) -> Any:
     if isinstance(value, dict):
-        return {_storable(key): _storable(item) for key, item in value.items()}
+        return {_storable(key, done): _storable(item, done) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_storable, value))
+        return [_storable(item, done) for item in value]
     cls, attributes = type(value), getattr(value, "__dict__", None)
     if attributes and _is_plain_class(cls) and not _has_odd_type(attributes):
         return Foreign(name_of(cls), attributes)

@@ -1,0 +1,72 @@
+"""Random graphs and random moves on real LangGraph give the same with SqliteSaver and with ours.
+
+For a long search: HYPOTHESIS_PROFILE=long pytest tests/tools/langgraph/test_differential.py
+"""
+
+import contextlib
+from types import SimpleNamespace
+
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
+
+from elsewhen.eventstore import Store, audit
+from elsewhen.tools.langgraph import ElsewhenSaver
+from tests.differential.designs import START, designs
+from tests.differential.sides import LANGGRAPH, Side
+
+from .graphs import sqlite_saver
+
+picks = st.integers(0, 30)
+moves = st.tuples(
+    st.sampled_from(["start", "proceed", "proceed", "replay", "edit", "copy", "steer", "replay_inside"]),
+    st.none() | picks,
+    picks,
+)
+
+
+class Saved(Side):
+    def __init__(self, saver, design, durability, asynchronous=False):
+        api = SimpleNamespace(**vars(LANGGRAPH) | {"InMemorySaver": lambda: saver})
+        super().__init__(api, design, asynchronous)
+        self.names, self.durability = [step.name for step in design.steps], durability
+
+    def call(self, method, *args, **options):
+        if method == "invoke":
+            options["durability"] = self.durability
+        return super().call(method, *args, **options)
+
+    def move(self, name, place, pick):
+        at = None if place is None or name == "proceed" else place % len(self.snapshots())
+        node, inside = self.names[pick % len(self.names)], self.inside()
+        if name in ("edit", "copy"):
+            as_node = "__copy__" if name == "copy" else [None, START, node, node][pick % 4]
+            try:
+                return self.edit(None if name == "copy" else {"trail": ["edit"]}, at, as_node)
+            except Exception as error:
+                return {"refused": type(error).__name__}
+        if name == "replay_inside" and inside:
+            return self.run(None, inside[pick % len(inside)].config)
+        answers = {question.id: f"yes to {question.value}" for question in self.questions()}
+        inputs = {
+            "start": {"trail": ["input"]},
+            "steer": LANGGRAPH.Command(update={"trail": ["steered"]}, goto=node),
+            "proceed": LANGGRAPH.Command(resume=answers) if answers else None,
+        }
+        return self.run(inputs.get(name), at)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(designs(), st.lists(moves, max_size=5), st.sampled_from(["sync", "async", "exit"]), st.booleans())
+def test_savers_agree(design, script, durability, asynchronous):
+    store = Store.memory()
+    with contextlib.closing((sqlite := sqlite_saver()).conn):
+        ours = Saved(ElsewhenSaver(store), design, durability, asynchronous)
+        theirs = Saved(sqlite, design, durability)
+        for move in [("start", None, 0), *script]:
+            note(move)
+            outcome = theirs.move(*move)
+            assert ours.move(*move) == outcome
+            if outcome and "error" in outcome:  # Which of its siblings had finished is a matter of timing.
+                break
+            assert (ours.history(), ours.head()) == (theirs.history(), theirs.head())
+    assert not audit.verify(store).findings
