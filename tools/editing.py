@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,6 +19,9 @@ from elsewhen.eventstore.history import KeyPath, format_path, parse_path, step_i
 from .loading import engine_of, engine_types
 
 Assignment = tuple[str | Sequence[str | int], Any]
+
+_BARE = "__root__"
+"""The one key of a state that is a plain dict or list, with no schema."""
 
 # For each kind of value that JSON holds as a text or number: how to make another like it.
 _READERS: dict[type, Callable[[Any, Any], Any]] = {
@@ -65,6 +69,8 @@ def edit(
     graph = _graph_of(app, checkpoint.commit.namespace)
     reduced = _reduced_keys(graph)
     current = app.get_state(config).values
+    if is_bare := _BARE in reduced:
+        current = {_BARE: current}
     if as_node is not None and as_node not in (nodes := {"__start__", *graph.get_graph().nodes}):
         raise NotFound(f"the graph has no node {as_node!r}", did_you_mean(as_node, nodes))
     update, replaced = {}, dict[str, Any]()
@@ -79,7 +85,9 @@ def edit(
         replaced[key] = _put(replaced.get(key, current.get(key)), steps[1:], value, (key,))
     overwrite = engine_types(app).Overwrite
     update |= {key: overwrite(value) if reduced[key] else value for key, value in replaced.items()}
-    edited: dict[str, Any] = app.update_state(config, update, as_node=as_node)
+    edited: dict[str, Any] = app.update_state(
+        config, update.get(_BARE) if is_bare else update, as_node=as_node
+    )
     return edited
 
 
@@ -142,7 +150,13 @@ def _like(old: Any, new: Any, where: KeyPath) -> Any:
             f"{format_path(where)} is a {type(old).__name__}, which {new!r:.60} cannot be made into",
             "Set one of its fields, or call update_state() in Python.",
         )
-    return float(new) if type(old) is float and type(new) is int else new
+    if isinstance(new, str) and not isinstance(old, str):
+        raise Refused(
+            f"{format_path(where)} is {json.dumps(shown):.60}, and {new!r:.60} is text",
+            "Write it as JSON does, without quotes: 0.8, true, [1, 2] or null.",
+        )
+    is_same_number = {type(old), type(new)} == {int, float} and abs(new) < 2**53 and type(old)(new) == new
+    return type(old)(new) if is_same_number else new
 
 
 def _like_items(old: Any, new: list[Any], where: KeyPath) -> Any:

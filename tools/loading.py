@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from elsewhen.eventstore import Classes, NotFound, Refused, Store, StoreError, did_you_mean
 
@@ -36,8 +36,10 @@ def read_json(path: Path) -> Any:
 
 
 def parse_json(text: str | bytes, source: str) -> Any:
+    if not text.strip():
+        raise Refused(f"{source} is empty")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_no_constant)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         hint = "JSON has straight double quotes around keys and text, no comments and no trailing commas."
@@ -48,6 +50,10 @@ def parse_json(text: str | bytes, source: str) -> Any:
         raise Refused(f"{source} is nested too deeply") from None
     except ValueError as error:
         raise Refused(f"cannot read {source}: {error}") from None
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number in JSON")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from .walking import (
     log,
     nodes_run,
     outermost,
+    with_changes,
     with_parents,
 )
 
@@ -73,6 +74,7 @@ __all__ = [
     "values",
     "view",
     "why",
+    "with_changes",
     "with_parents",
     "write_state",
 ]

@@ -10,14 +10,20 @@ from typing import Any
 import attrs
 
 from ..blobs import Blob
-from ..codec import decode_item, split_items, to_json
+from ..codec import decode_item, encode, split_items, to_json
 
 Pair = tuple[int | None, int | None]
+_EMPTY_LIST = encode([]).data
 
 
 def signature(value: Any) -> str:
     """Equal for equal plain data. Unlike `==`, it tells 1, 1.0 and True apart."""
     return json.dumps(value, sort_keys=True)
+
+
+def appended_items(tail: bytes) -> list[bytes]:
+    """The encoded items in the bytes by which a list's blob grew."""
+    return split_items(Blob(_EMPTY_LIST + tail)) or []
 
 
 @attrs.frozen

@@ -16,8 +16,8 @@ import attrs
 
 from ..blobs import Blob
 from ..checkpoints import Checkpoint, Recorded, read_checkpoint
-from ..codec import encode, split_items
-from .alignment import Items, align, signature
+from ..codec import split_items
+from .alignment import Items, align, appended_items, signature
 from .labels import author, label, names
 from .paths import KeyPath, parse_path
 from .states import locate, plain, state
@@ -26,7 +26,6 @@ from .walking import with_parents
 _Mark = tuple[bytes, int]
 """A commit's id and address, which take far less memory than the commit."""
 _ABSENT: Any = object()
-_EMPTY_LIST = encode([]).data
 
 
 @attrs.frozen
@@ -142,7 +141,7 @@ def _origins(checkpoint: Checkpoint, key: str) -> tuple[Items, list[_Mark]]:
     for mark in reversed(marks):
         blob = read_checkpoint(checkpoint.place.pack, *mark).state()[key]
         if previous is not None and encoded and (tail := blob.tail_after(previous)) is not None:
-            added = split_items(Blob(_EMPTY_LIST + tail)) or []
+            added = appended_items(tail)
             encoded += added
             origins += [mark] * len(added)
         else:

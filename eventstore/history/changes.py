@@ -8,13 +8,17 @@ from typing import Any, Literal
 import attrs
 
 from ..blobs import Blob
+from ..cache import Cache
 from ..checkpoints import Checkpoint
+from ..codec import split_items
 from ..errors import NotFound
-from .alignment import Items, align, signature
+from .alignment import Items, align, appended_items, signature
 from .paths import KeyPath, parse_path
 from .states import locate, plain, state
 
 _ABSENT: Any = object()
+_lengths: Cache[bytes, int] = Cache(1024)
+"""Of lists that were just compared, by id, so that a series of appends is not counted over and over."""
 
 
 @attrs.frozen
@@ -77,11 +81,26 @@ def _at_path(old: Checkpoint | None, new: Checkpoint, path: KeyPath) -> list[Cha
 
 def _blobs(path: KeyPath, old: Blob | None, new: Blob | None) -> list[Change]:
     if old and new:
-        if old.data == new.data:  # Two threads give one value different ids.
+        tail = new.tail_after(old)
+        if tail == b"":  # Two threads give one value different ids.
             return []
+        if tail is not None and (count := _length(old)) is not None:
+            added = Items.encoded(appended_items(tail))
+            _lengths.put(new.id, count + len(added.signatures), 1)
+            return [
+                Change((*path, count + n), "added", new=added.read(n)) for n in range(len(added.signatures))
+            ]
         if (old_items := Items.in_blob(old)) and (new_items := Items.in_blob(new)):
             return list(_lists(path, old_items, new_items))
     return _unequal(path, plain(old) if old else _ABSENT, plain(new) if new else _ABSENT)
+
+
+def _length(blob: Blob) -> int | None:
+    """None unless it holds a list."""
+    known = _lengths.get(blob.id)
+    if known is None and (items := split_items(blob)) is not None:
+        return len(items)
+    return known
 
 
 def _unequal(path: KeyPath, old: Any, new: Any) -> list[Change]:

@@ -83,7 +83,11 @@ def _unsettled(thread: Thread, checkpoint: Checkpoint) -> Iterator[Event]:
     errors: dict[str | None, Event] = {}
     asked: dict[str | None, list[Event]] = {}
     answered: set[str | None] = set()
-    for recorded in thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace).events:
+    activity = thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace)
+    # After a checkout LangGraph starts the step afresh, where our engine would open a fork.
+    is_restarted = checkpoint.commit.engine == "langgraph" and activity.children
+    start = activity.children[-1].position if is_restarted else 0
+    for recorded in (found for found in activity.events if found.position > start):
         event, details = recorded.event, recorded.event.details
         errors.pop(event.task, None)
         if event.kind == "question":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import attrs
 
@@ -15,10 +15,11 @@ from ..errors import NotFound
 from ..index import Ref, thread_prefix
 from ..packs import SLOT_BITS
 from ..threads import Thread
-from .changes import changed_keys, diff
+from .changes import Change, changed_keys, diff
 from .paths import KeyPath, parse_path
 
 _READ_AHEAD = 32
+_LARGEST_BATCH = 128
 
 
 @attrs.frozen
@@ -106,6 +107,17 @@ def log(
     if path := parse_path(key or ()):
         entries = (entry for entry in entries if _changes(entry, path))
     return entries
+
+
+def with_changes(
+    entries: Iterable[LogEntry], path: str | Sequence[str | int] = ()
+) -> Iterator[tuple[LogEntry, list[Change]]]:
+    """Each entry with its diff. A batch is read oldest first, because values are stored as deltas."""
+    rest, size = iter(entries), 8
+    while batch := list(islice(rest, size)):
+        diffs = [diff(entry.parent, entry.checkpoint, path) for entry in reversed(batch)]
+        yield from zip(batch, reversed(diffs), strict=True)
+        size = min(size * 2, _LARGEST_BATCH)
 
 
 def _changes(entry: LogEntry, path: KeyPath) -> bool:

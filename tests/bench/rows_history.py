@@ -70,12 +70,12 @@ def against_importing_langgraph(verb):
 
 
 def growth(verb):
-    """Time per commit, less start-up, at 10,000 commits over that at 2,500: 1 if linear, 4 if quadratic."""
+    """Time per commit, less start-up, at 30,000 commits over that at 10,000: 1 if linear, 3 if quadratic."""
 
     def work(side):
-        make_threads(side, 10, 2_500, 10_000)
-        idle, short, long = (seconds(COMMAND, *words(side, verb, n), tries=3) for n in (10, 2_500, 10_000))
-        return (long - idle) / (short - idle) / 4
+        make_threads(side, 10, 10_000, 30_000)
+        idle, short, long = (seconds(COMMAND, *words(side, verb, n), tries=2) for n in (10, 10_000, 30_000))
+        return (long - idle) / (short - idle) / 3
 
     return work
 
@@ -97,6 +97,9 @@ ROWS = [
         Limit(f"`{v}`: 10,000 commits over importing LangGraph", against_importing_langgraph(v), 1, "times")
         for v in GLANCES
     ),
-    *(Limit(f"`{v}`: time per commit, 10,000 over 2,500", growth(v), 1.5, "times") for v in ("log", "blame")),
+    *(
+        Limit(f"`{v}`: time per commit, 30,000 over 10,000", growth(v), 1.5, "times")
+        for v in ("log", "blame")
+    ),
     *(Limit(f"`{v}`: peak memory on 10,000 commits", memory(v), 150, "MB") for v in ("log", "blame")),
 ]

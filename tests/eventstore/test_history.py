@@ -66,7 +66,8 @@ def test_every_kind_of_rev_resolves(forked):
         "HEAD": fork, "fork-1": fork, "main": main[3], "v1": main[2], "v1~": main[1], "main~2~1": main[0],
         "HEAD~0": fork,
         main[2].hash: main[2], main[2].hash[:10].upper(): main[2],
-        main[3].commit.checkpoint_id + "~1": main[2], "before:n1": main[0], "after:n1": main[1],
+        main[3].commit.checkpoint_id + "~1": main[2],
+        "before:n1": main[0], "after:n1": main[1],
         "after:other~1": main[1],
     }  # fmt: skip
     assert {rev: history.resolve(thread, rev).hash for rev in expected} == {
@@ -76,8 +77,8 @@ def test_every_kind_of_rev_resolves(forked):
 
 @pytest.mark.parametrize(
     ("rev", "hint"),
-    [("mian", "'main'"), ("head", "'HEAD'"), ("n1", "before:n1"), ("after:othr", "'other'"), ("HEAD~3", "HEAD~2"),
-     ("after:n3", "'n1'"), ("", "elsewhen log"), ("~", "elsewhen log")],
+    [("mian", "'main'"), ("head", "'HEAD'"), ("n1", "before:n1"), ("after:othr", "'other'"),
+     ("HEAD~3", "HEAD~2"), ("after:n3", "'n1'"), ("", "elsewhen log"), ("~", "elsewhen log")],
 )  # fmt: skip
 def test_an_unknown_rev_names_what_is_near(forked, rev, hint):
     with pytest.raises(NotFound) as caught:

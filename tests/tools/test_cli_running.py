@@ -98,6 +98,15 @@ def test_set_bypasses_the_reducer_and_values_go_through_it(graph):
     assert edited["values"]["notes"] == ["redone", "discounted", "é"]
 
 
+def test_a_values_file_keeps_numbers_numbers(store):
+    elsewhen("run", "o", ours("order"))
+    Path("values.json").write_text('{"subtotal": 12.0, "rate": 1}', encoding="utf-8-sig")
+    elsewhen("fork", "o", "HEAD", "--values=values.json", ours("order"))
+    assert [repr(store.thread("o").head().values()[key]) for key in ("subtotal", "rate")] == ["12", "1.0"]
+    Path("values.json").write_text('{"rate": "0.8"}')
+    assert "is text" in elsewhen("fork", "o", "HEAD", "--values=values.json", ours("order"), code=1).err
+
+
 def test_set_keeps_types(graph, store):
     elsewhen("run", "t", graph("typed"))
     sets = ["loan.closing=2026-04-03", "loan.amount=1.50", "loan.reference=007", 'loan.parties=["Cy"]']
@@ -186,7 +195,9 @@ def test_an_effect_repeats_only_when_allowed(monkeypatch):
     ("words", "code", "message"),
     [
         ("fork o HEAD --set rte=1", 1, "Did you mean 'rate'"),
-        ("fork o HEAD --set rate=0,8", 1, "not JSON"),
+        ("fork o HEAD --set rate=0,8", 1, "is text"),
+        ('fork o HEAD --set rate="0.8"', 1, "is text"),
+        ('run o {"rate":NaN}', 1, "not a number"),
         ("fork o HEAD --set notes[7]=x", 1, "no item 7"),
         ("fork o HEAD --set rate=1 --as-node prise", 1, "Did you mean 'price'"),
         ("fork o HEAD --values absent.json", 1, "No such file"),
@@ -212,6 +223,8 @@ def test_a_mistake_changes_nothing(store, words, code, message):
 def test_a_graph_is_a_builder_compiled_or_made(spec):
     Path("agent.py").write_text(AGENT.format(node="work"))
     assert elsewhen("run", "t", "--graph", spec, "--json").json["ran"] == ["work"]
+    edited = elsewhen("fork", "t", "HEAD", "--set=__root__.ran=x", "--graph", spec, "--json").json
+    assert edited["values"] == {"__root__": {"ran": "x"}}
 
 
 def test_a_langgraph_json_from_windows_works(store):

@@ -62,7 +62,7 @@ def _order(store: Store, actor: str) -> str:
     say()
     say(("3. Both histories are kept", "bold"))
     thread = store.thread(name)
-    draw_log(thread, history.log(thread, history.all_tips(thread)))
+    draw_log(thread, ((entry, []) for entry in history.log(thread, history.all_tips(thread))))
     return name
 
 

@@ -269,7 +269,7 @@ def fork(
 
 
 def _assignment(start: Checkpoint, text: str) -> tuple[str, Any]:
-    """The value that is there decides how to read the new one: 007 stays text, and 0,8 is no number."""
+    """What replaces text is text, even if it is 007 or true."""
     path, equals, typed = text.partition("=")
     if not equals or not (path := path.strip()):
         raise typer.BadParameter(f"{text!r} is not PATH=VALUE", param_hint="--set")
@@ -278,10 +278,4 @@ def _assignment(start: Checkpoint, text: str) -> tuple[str, Any]:
         old = history.value_at(start, path)
     if isinstance(old, str) and typed != "null" and not (typed.startswith('"') and typed.endswith('"')):
         return path, typed
-    new = _json_or_text(typed)
-    if isinstance(new, str) and new == typed and old is not None and not isinstance(old, str):
-        raise Refused(
-            f"{path} is {brief(old, 40)}, and {typed!r} is not JSON",
-            f"""Write it as JSON does (0.8, true, null), or quote it to store text: '{path}="{typed}"'.""",
-        )
-    return path, new
+    return path, _json_or_text(typed)

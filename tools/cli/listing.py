@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -94,19 +94,19 @@ def log(
             history.log(found, tips, nested=subgraphs, key=key, node=node, actor=actor, since=since), limit
         )
 
-        def changes(entry: history.LogEntry) -> list[history.Change]:
-            return history.diff(entry.parent, entry.checkpoint, key or ())
-
-        def details(entry: history.LogEntry) -> list[Line]:
-            made = changes(entry) if patch or stat else []
-            return [*(stat_lines(made) if stat else ()), *(change_lines(made) if patch else ())]
-
-        def as_data(entry: history.LogEntry) -> Any:
-            return history.view(entry) | ({"changes": history.view(changes(entry))} if patch or stat else {})
-
+        changed = (
+            history.with_changes(entries, key or ()) if patch or stat else ((one, []) for one in entries)
+        )
+        lines = (
+            (entry, [*stat_lines(changes if stat else ()), *change_lines(changes if patch else ())])
+            for entry, changes in changed
+        )
         if as_json:
-            say_json_list(map(as_data, entries))
-        elif not draw_log(found, entries, details, joined=not (key or node or actor)):
+            say_json_list(
+                history.view(entry) | ({"changes": history.view(changes)} if patch or stat else {})
+                for entry, changes in changed
+            )
+        elif not draw_log(found, lines, joined=not (key or node or actor)):
             _explain_empty_log(found, key, node)
 
 
@@ -121,15 +121,11 @@ def _explain_empty_log(thread: Thread, key: str | None, node: str | None) -> Non
 
 
 def draw_log(
-    thread: Thread,
-    entries: Iterable[history.LogEntry],
-    details: Callable[[history.LogEntry], list[Line]] = lambda entry: [],
-    *,
-    joined: bool = True,
+    thread: Thread, entries: Iterable[tuple[history.LogEntry, list[Line]]], *, joined: bool = True
 ) -> bool:
-    """Print entries as they come; a filtered log's are not `joined`. Returns whether there were any."""
+    """Print each entry with its lines, and say whether there were any. A filtered log is not `joined`."""
     lanes, names, any_shown = Lanes(), ref_names(thread), False
-    for entry in entries:
+    for entry, details in entries:
         checkpoint, any_shown = entry.checkpoint, True
         if joined and not entry.depth:
             if row := lanes.join(checkpoint.id):
@@ -140,7 +136,7 @@ def draw_log(
             inset = "  " * entry.depth
             left = (lanes.between() or "  ") + inset + "○ " if joined else inset
         say(left, *_headline(thread, entry, names.get(checkpoint.id, [])))
-        say_lines(details(entry), f"{lanes.between()}{inset}    ")
+        say_lines(details, f"{lanes.between()}{inset}    ")
     return any_shown
 
 

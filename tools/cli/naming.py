@@ -153,7 +153,6 @@ def reflog(
             say_json_list(map(history.view, moves))
             return
         for move in moves:
-            told = move.description
             by = f" by {move.actor}" if move.actor and move.kind != "commit" else ""
             reason = f": {move.message}" if move.message and move.kind != "commit" else ""
             say(
@@ -162,7 +161,7 @@ def reflog(
                 (moment(move.time), FAINT),
                 " ",
                 (move.name, "bold"),
-                f": {told}{by}{reason}",
+                f": {move.description}{by}{reason}",
             )
 
 

@@ -14,11 +14,12 @@ from elsewhen.eventstore import (
     Recorded,
     Thread,
     decode,
+    decode_item,
     did_you_mean,
     history,
+    split_items,
     to_json,
 )
-from elsewhen.eventstore.codec import decode_item, split_items
 
 from .options import JsonOption, OptionalRev, RevArgument, StoreOption, ThreadArgument, open_thread
 from .output import Line, columns, counted, moment, say, say_json, say_json_list, say_lines
