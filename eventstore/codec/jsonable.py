@@ -69,7 +69,7 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-        plain = value.tolist() if value.size else []
+        plain = value.tolist() if value.nbytes or not value.shape else []
         return str(value) if type(plain) is type(value) else plain
     if type(value) not in FORM_OF_CLASS:
         try:

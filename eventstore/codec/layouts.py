@@ -306,8 +306,8 @@ class ExceptionLayout(Layout):
         super().__init__(cls, name, dict.fromkeys(("text", "args")))
 
     def describe(self, value: Any) -> tuple[Shape, Collection[Any]]:
-        text = str(value)
-        return self.shape, (text, None if self._rebuilt(text, value.args) is None else list(value.args))
+        text, args = str(value), list(value.args)
+        return self.shape, (text, None if self._rebuilt(text, args) is None else args)
 
     def builder(self, shape: Shape) -> Builder:
         return self._build
@@ -319,7 +319,11 @@ class ExceptionLayout(Layout):
         return error
 
     def _rebuilt(self, text: str, args: Any) -> BaseException | None:
-        if self.cls not in BUILTIN_EXCEPTIONS or args is None or not SCALARS.issuperset(map(type, args)):
+        if (
+            self.cls not in BUILTIN_EXCEPTIONS
+            or type(args) is not list
+            or not SCALARS.issuperset(map(type, args))
+        ):
             return None
         try:
             error: BaseException = self.cls(*args)

@@ -26,7 +26,7 @@ def _array(data: dict[str, Any]) -> Any:
     dtype = numpy.lib.format.descr_to_dtype(data["dtype"])
     # frombuffer refuses dtypes that hold pointers, and takes no more memory than the bytes given.
     flat = numpy.frombuffer(bytearray(memoryview(data["bytes"])), dtype)
-    return flat.reshape(data["shape"], order=data["order"])
+    return flat.reshape(list.copy(data["shape"]), order=data["order"])
 
 
 def _scalar(cls: Any, data: dict[str, Any]) -> Any:
@@ -66,5 +66,7 @@ def library_layout(cls: Any, name: str) -> ConvertedLayout | None:
         case "dateutil", "tzutc":
             return converted(lambda _: None, lambda _: cls())
         case "dateutil", "tzoffset":
-            return converted(lambda zone: [zone.tzname(None), _offset(zone)], lambda data: cls(*data))
+            return converted(
+                lambda zone: [zone.tzname(None), _offset(zone)], lambda data: cls(data[0], data[1])
+            )
     return None

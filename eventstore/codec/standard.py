@@ -6,7 +6,7 @@ import ipaddress
 import pathlib
 import re
 from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, UserString, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -106,8 +106,14 @@ def _defaultdict_parts(mapping: defaultdict[Any, Any]) -> list[Any]:
     return [name, dict(mapping)]
 
 
+def _chain(*maps: Any) -> ChainMap[Any, Any]:
+    if not all(isinstance(mapping, Mapping) for mapping in maps):
+        raise Unfit("one of its maps is not a mapping")
+    return ChainMap(*maps)
+
+
 def _namespace(attributes: Any) -> SimpleNamespace:
-    return SimpleNamespace(**attributes)
+    return SimpleNamespace(**_exactly(dict, attributes))
 
 
 _ALL = [
@@ -159,7 +165,7 @@ _ALL = [
         lambda factory, entries: defaultdict(_FACTORIES[factory], _exactly(dict, entries)),
         False,
     ),
-    Form(31, ChainMap, lambda chain: chain.maps, ChainMap, False),
+    Form(31, ChainMap, lambda chain: chain.maps, _chain, False),
     _wrapping(32, UserDict, dict, lambda wrapper: wrapper.data),
     _wrapping(33, UserList, list, lambda wrapper: wrapper.data),
     _wrapping(34, UserString, str, lambda wrapper: wrapper.data),

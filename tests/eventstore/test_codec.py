@@ -275,6 +275,14 @@ def test_bytes_that_are_no_encoding_are_damaged_and_claim_little_memory(data):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(
+    ("value", "part"), [(ChainMap({"a": 1}), {"a": 1}), (KeyError("a"), ["a"]), (numpy.zeros(7), [7])]
+)
+def test_a_vast_range_in_place_of_a_part_is_never_walked(value, part):
+    data = encode(value).data.replace(encode([part]).data[1:], encode(range(10**6)).data[1:])
+    assert isinstance(decode(Blob(data)), Inert)
+
+
 def test_a_zone_that_this_machine_lacks_keeps_its_data():
     data = encode(datetime(2025, 1, 2, tzinfo=ZoneInfo("Europe/Lisbon"))).data.replace(b"Lisbon", b"Nobsil")
     back = decode(Blob(data))
