@@ -21,11 +21,9 @@ _INJECTED = {"config": "Config", "writer": "StreamWriter", "runtime": "Runtime"}
 
 def action_of(source: Any) -> Action:
     """How to call a function, a LangChain runnable or a compiled graph."""
-    if isinstance(source, type(None) | str) or hasattr(source, "add_conditional_edges"):
-        raise TypeError(f"Expected a function, a runnable or a compiled graph, got {source!r}")
     if type(source).__module__.startswith("langgraph."):
         raise Unsupported(f"LangGraph's own {type(source).__name__} as a node")
-    if hasattr(source, "invoke") and hasattr(source, "ainvoke"):
+    if _is_runnable(source):
         return Action(source, source.invoke, source.ainvoke, ("config",))
     if isinstance(source, dict) or inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
         require_extra("langchain", "langchain_core")
@@ -61,7 +59,7 @@ def with_timeout(action: Action, node: str, seconds: float | None) -> Action:
 
 
 def name_of(source: Any) -> str:
-    if hasattr(source, "invoke"):
+    if _is_runnable(source):
         return str(getattr(source, "name", None) or source.get_name())
     return str(getattr(source, "__name__", type(source).__name__))
 
@@ -108,11 +106,15 @@ def names_in(code: CodeType) -> Iterator[str]:
             yield from names_in(constant)
 
 
+def _is_runnable(source: Any) -> bool:
+    return hasattr(type(source), "invoke") and hasattr(type(source), "ainvoke")
+
+
 def _within(source: Any) -> Iterator[Any]:
     yield source
     if isinstance(source, functools.partial):
         yield from (*source.args, *source.keywords.values(), *_within(source.func))
-    elif hasattr(source, "invoke"):
+    elif _is_runnable(source):
         parts = [getattr(source, name, None) for name in ("bound", "func", "afunc")]
         for part in filter(None, (*parts, *getattr(source, "steps", ()))):
             yield from _within(part)
@@ -149,7 +151,7 @@ def _function_of(source: Any) -> Any:
 
 def _signature(source: Any) -> inspect.Signature:
     try:
-        return inspect.Signature() if hasattr(source, "invoke") else inspect.signature(source)
+        return inspect.Signature() if _is_runnable(source) else inspect.signature(source)
     except (TypeError, ValueError):
         return inspect.Signature()
 

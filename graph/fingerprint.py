@@ -11,6 +11,7 @@ import decimal
 import dis
 import enum
 import functools
+import os
 import pathlib
 import re
 import sys
@@ -28,7 +29,6 @@ from .blueprint import Action, Blueprint
 
 _VERSION = 1
 _MAX_VALUES = 50_000
-_MAX_DEPTH = 40
 _SCALARS = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, re.Pattern, enum.Enum),
     *(decimal.Decimal, pathlib.PurePath, datetime.date, datetime.timedelta),
@@ -53,7 +53,11 @@ def code_fingerprint(action: Action) -> str:
             return known[0]
     reader = _Reader(str(getattr(action.source, "__module__", "")).partition(".")[0])
     reader.feed(sys.implementation.cache_tag)
-    reader.read(action.source)
+    try:
+        reader.read(action.source)
+    except Exception:
+        # Too large, too deep or unwilling to be read: it must match nothing, and must not fail the run.
+        reader.feed(os.urandom(16))
     known = _known[action] = (f"{_VERSION}:{reader.hasher.hexdigest(12)}", reader.bindings)
     return known[0]
 
@@ -88,25 +92,25 @@ class _Reader:
     def feed(self, text: object) -> None:
         self.hasher.update(f"{text}\0".encode(errors="backslashreplace"))
 
-    def read(self, value: Any, depth: int = 0) -> None:
+    def read(self, value: Any) -> None:
         self.budget -= 1
+        if self.budget < 0:
+            raise OverflowError("too many values to fingerprint")
         if isinstance(value, _SCALARS):
             self.feed(hex(value) if type(value) is int else repr(value))
             return
         self.feed(type(value).__qualname__)
-        if depth > _MAX_DEPTH or self.budget < 0 or id(value) in self.seen:
+        if id(value) in self.seen:
             return
         if not isinstance(value, tuple | frozenset):  # Whether equal constants are one object varies.
             self.seen[id(value)] = value
         for part in self._parts(value):
-            self.read(part, depth + 1)
-            if self.budget < 0:
-                break
+            self.read(part)
         self.feed("end")
 
     def _parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, list | tuple):
-            return value[:_MAX_VALUES]
+            return value
         if isinstance(value, dict):
             return list(value.items())
         if isinstance(value, set | frozenset):
@@ -183,10 +187,8 @@ class _Reader:
             names = [name for name in held if not name.startswith("_") and not hasattr(cls, name)]
         else:
             names = [name for name in ("__wrapped__", "template") if name in held]
-        methods = [part for part in vars(cls).values() if isinstance(part, FunctionType) and self._owns(cls)]
-        scratch = {name for part in methods if part.__name__[:2] != "__" or part.__name__ == "__call__"
-                   for name in _written_by(part.__code__)}  # fmt: skip
-        yield [(name, getattr(value, name, None)) for name in names if name not in scratch]
+        scratch = set(_kept_up_by(cls)) if self._owns(cls) else ()
+        yield [(name, getattr(value, name, None)) for name in names if f".{name}" not in scratch]
 
     def _owns(self, cls: type) -> bool:
         module = sys.modules.get(cls.__module__)
@@ -221,20 +223,31 @@ def _graph(blueprint: Blueprint) -> Iterator[Any]:
     yield [(each.action.source, each.ends) for branches in blueprint.branches.values() for each in branches]
 
 
+def _kept_up_by(cls: type) -> Iterator[str]:
+    for name, method in vars(cls).items():
+        if isinstance(method, FunctionType) and "init" not in name:
+            yield from _written_by(method.__code__)
+
+
 def _written_by(code: CodeType) -> Iterator[str]:
-    """The variables and attributes that `code` changes: counters, logs and caches, which are not code."""
+    """What `code` keeps up to date, and so is data: its counters, logs and caches. Attributes get a dot."""
     loaded_at: dict[tuple[Any, Any], str] = {}
     for step in dis.get_instructions(code):
         assert step.positions is not None
         start = (step.positions.lineno, step.positions.col_offset)
-        mutates = step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _MUTATORS
-        rebinds_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        if rebinds_outer or step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+        subject = loaded_at.get(start, "")
+        if step.opname == "STORE_GLOBAL" or (
+            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        ):
             yield step.argval
-        elif (mutates or step.opname == "STORE_SUBSCR") and start in loaded_at:
-            yield loaded_at[start]
+        elif (
+            step.opname == "STORE_SUBSCR"
+            or (step.opname == "STORE_ATTR" and subject == f".{step.argval}")  # As in `self.calls += 1`.
+            or (step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _MUTATORS)
+        ):
+            yield subject
         elif step.opname in _VARIABLE_LOADS:
-            loaded_at[start] = step.argval
+            loaded_at[start] = f".{step.argval}" if step.opname == "LOAD_ATTR" else step.argval
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _written_by(constant)

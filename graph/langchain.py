@@ -15,6 +15,7 @@ from typing import Any, Self, cast
 from langchain_core.callbacks import BaseCallbackHandler, CallbackManager, CallbackManagerForChainRun
 from langchain_core.globals import get_debug
 from langchain_core.messages import BaseMessage
+from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import get_callback_manager_for_config, var_child_runnable_config
 
@@ -23,6 +24,9 @@ from .schema import annotations_of
 from .types import TAG_NOSTREAM, Command, Config, Overwrite
 
 OnMessage = Callable[[tuple[BaseMessage, dict[str, Any]]], None]
+
+# LangChain turns a tool's result into text unless it has this base, which types.py must not import.
+Command.__bases__ = (*Command.__bases__, ToolOutputMixin)
 
 _TRACING_SWITCHES = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 

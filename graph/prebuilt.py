@@ -18,12 +18,12 @@ require_extra("langchain", "langchain_core")
 
 # ruff: noqa: E402
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
-from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config, get_executor_for_config
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langchain_core.tools import tool as make_tool
 
+from . import langchain  # noqa: F401  (It lets tools return a Command.)
 from .chat import messages_in
 from .context import get_runtime, question_scope
 from .errors import GraphBubbleUp
@@ -46,9 +46,6 @@ __all__ = [
     "ToolNode",
     "ToolRuntime",
 ]
-
-# LangChain turns a tool's result into text unless it has this base, which types.py must not import.
-Command.__bases__ = (*Command.__bases__, ToolOutputMixin)
 
 ErrorHandling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 

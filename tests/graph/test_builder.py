@@ -5,6 +5,7 @@ import operator
 import subprocess
 import sys
 from typing import Annotated, Literal, TypedDict
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -147,6 +148,13 @@ def test_only_parameters_meant_for_the_engine_are_filled():
     app = StateGraph(State).add_node("n", functools.partial(Node())).set_entry_point("n").compile()
     result = app.invoke({}, {"configurable": {"user": "u"}}, context="c")
     assert result["trail"] == ["u", "c", "mine", "also mine"]
+
+
+def test_a_mock_is_called_like_any_function():
+    node = MagicMock(return_value={"trail": ["mocked"]})
+    assert (
+        StateGraph(State).add_node("n", node).set_entry_point("n").compile().invoke({}) == node.return_value
+    )
 
 
 def test_a_router_is_held_to_its_annotation():

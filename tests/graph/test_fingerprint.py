@@ -16,6 +16,7 @@ from elsewhen.graph import START, StateGraph
 
 RATE = 0.9
 PRICES = {"pen": 3}
+flat = 5
 UNUSED = "unused"
 calls, tally, count = [], {}, 0
 prompt = ChatPromptTemplate.from_messages([("system", "Be brief")])
@@ -27,7 +28,11 @@ def shipping(weight=2):
 @dataclasses.dataclass
 class Tax:
     share: float
+    uses: int = 0
+    def set(self, share):
+        self.share = share
     def on(self, amount):
+        self.uses += 1
         return amount * self.share
 
 tax = Tax(0.2)
@@ -37,6 +42,7 @@ def make(greeting):
     def price(state, currency):
         global count
         count += 1
+        state.flat = flat
         calls.append(1)
         tally["runs"] = 1
         if state in {"x", "y", "z"} and re.match("a", greeting):
@@ -71,6 +77,7 @@ def fingerprint(program):
         ('"small"', '"large"'),
         ('"hello"', '"goodbye"'),
         ("EUR", "USD"),
+        ("flat = 5", "flat = 6"),
         ("re.match", "re.search"),
     ],
 )
@@ -80,7 +87,12 @@ def test_changes_with_what_the_node_depends_on(old, new):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("RATE = ", "# A comment.\n\nRATE = "), ('"unused"', '"other"'), ("[], {}, 0", '[1], {"runs": 1}, 5')],
+    [
+        ("RATE = ", "# A comment.\n\nRATE = "),
+        ('"unused"', '"other"'),
+        ("Tax(0.2)", "Tax(0.2, 7)"),
+        ("[], {}, 0", '[1], {"runs": 1}, 5'),
+    ],
 )
 def test_ignores_layout_unrelated_code_and_what_the_node_only_records(old, new):
     assert old in PROGRAM
@@ -106,9 +118,17 @@ def test_notices_a_constant_that_is_bound_anew():
     assert code_fingerprint(action) == before
 
 
-def test_ends_on_cyclic_and_huge_data():
-    program = "ring = [list(range(200_000))]\nring.insert(0, ring)\nnode = lambda state: ring"
-    assert fingerprint(program) == fingerprint(program)
+def test_cyclic_data_is_read_once():
+    program = "ring = [1]\nring.append(ring)\nnode = lambda state: ring"
+    assert fingerprint(program) == fingerprint(program) != fingerprint(program.replace("1", "2"))
+
+
+@pytest.mark.parametrize(
+    "data", ["list(range(200_000))", "functools.reduce(lambda inner, _: [inner], range(5000))"]
+)
+def test_what_cannot_be_read_whole_matches_nothing(data):
+    program = f"import functools\ndata = {data}\nnode = lambda state: data"
+    assert fingerprint(program) != fingerprint(program)
 
 
 def test_shape_follows_edges_and_not_code_or_order():

@@ -1,0 +1,185 @@
+"""Random graphs as plain data, and how to build one on either engine."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import attrs
+from hypothesis import strategies as st
+
+START, END = "__start__", "__end__"
+
+
+class State(TypedDict, total=False):
+    trail: Annotated[list, operator.add]
+    """Each node adds its name, with the answers that it got."""
+    note: str
+
+
+class Outage(Exception):
+    pass
+
+
+@attrs.frozen
+class Step:
+    """One node, and the edges that leave it."""
+
+    name: str
+    then: tuple[str, ...] = ()
+    route: tuple[str, ...] = ()
+    """A router chooses one of these by the length of the trail."""
+    sends: tuple[str, ...] = ()
+    goto: tuple[str, ...] = ()
+    loop: str | None = None
+    """A router goes back to this node after the first visit."""
+    questions: int = 0
+    notes: bool = False
+    defer: bool = False
+    inner: "Design | None" = None
+    escapes: str | None = None
+    """A node of the parent graph that its `Command` goes to."""
+    unsaved: bool = False
+    """Whether `inner` is compiled with `checkpointer=False`."""
+    called: bool = False
+    """Whether `inner` is invoked by a function and is not the node itself."""
+
+
+@attrs.frozen
+class Design:
+    steps: tuple[Step, ...]
+    entries: tuple[str, ...]
+    joins: tuple[tuple[tuple[str, ...], str], ...] = ()
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+    @property
+    def notes(self):
+        return any(step.notes for step in self.steps)
+
+    @property
+    def pauses(self):
+        inside = any(step.questions or (step.inner and step.inner.pauses) for step in self.steps)
+        return bool(self.before or self.after or inside)
+
+    def subgraphs(self):
+        return [each for step in self.steps if step.inner for each in (step.inner, *step.inner.subgraphs())]
+
+    def deferred(self):
+        return {step.name for design in (self, *self.subgraphs()) for step in design.steps if step.defer}
+
+    def names(self):
+        """Of the nodes at every depth."""
+        return [name for step in self.steps for name in (step.inner.names() if step.inner else [step.name])]
+
+
+def rarely(strategy, otherwise, odds=4):
+    return st.integers(0, odds).flatmap(lambda roll: strategy if roll == odds else st.just(otherwise))
+
+
+def some(names, most=2, unique=True):
+    if not names:
+        return st.just(())
+    return st.lists(st.sampled_from(names), min_size=1, max_size=most, unique=unique).map(tuple)
+
+
+@st.composite
+def designs(draw, prefix="", depth=2, outside=()):
+    """Edges lead forward, but for loops that are taken once, so every run ends."""
+    names = [prefix + letter for letter in "abcde"[: draw(st.integers(1, 3 if prefix else 5))]]
+    steps = []
+    for index, name in enumerate(names):
+        later = names[index + 1 :]
+        inner = draw(rarely(designs(name, depth - 1, later), None, 5)) if depth else None
+        way = draw(st.sampled_from(["then", "then", "route", "sends", "then" if inner else "goto"]))
+        step = Step(
+            name,
+            **{way: draw(some(later, unique=way != "sends"))},
+            loop=None if inner else draw(rarely(st.sampled_from(names[: index + 1]), None, 6)),
+            questions=0 if inner else draw(rarely(st.integers(1, 2), 0, 3)),
+            notes=not inner and draw(rarely(st.just(True), False, 6)),
+            defer=draw(rarely(st.just(True), False, 6)),
+            inner=inner,
+            escapes=draw(rarely(st.sampled_from(outside), None, 6)) if outside and not inner else None,
+            unsaved=bool(inner) and not inner.pauses and draw(st.booleans()),
+            called=bool(inner) and draw(st.booleans()),
+        )
+        steps.append(step)
+    if any(step.escapes for step in steps):  # What its siblings get done first would be a matter of timing.
+        line = [
+            attrs.evolve(step, then=step.then[:1], sends=step.sends[:1], goto=step.goto[:1], loop=None)
+            for step in steps
+        ]
+        return Design(tuple(line), (names[0],))
+    joins = ()
+    if len(names) > 2 and draw(st.booleans()):
+        joins = ((tuple(draw(st.permutations(names[:-1]))[:2]), names[-1]),)
+    entries = tuple(dict.fromkeys((names[0], *draw(rarely(some(names), (), 2)))))
+    before, after = (draw(rarely(some(names, 1), (), 6)) for _ in range(2))
+    return Design(tuple(steps), entries, joins, before, after)
+
+
+@attrs.define
+class World:
+    """What the nodes of one engine did, and which of them fails when it is next called."""
+
+    calls: list = attrs.Factory(list)
+    broken: set = attrs.Factory(set)
+
+
+def build(design, api, world, checkpointer=None, asynchronous=False):
+    builder = api.StateGraph(State)
+    for step in design.steps:
+        builder.add_node(step.name, _node(step, api, world, asynchronous), defer=step.defer)
+    for entry in design.entries:
+        builder.add_edge(START, entry)
+    for sources, target in design.joins:
+        builder.add_edge(list(sources), target)
+    for step in design.steps:
+        for target in step.then:
+            builder.add_edge(step.name, target)
+        if step.route or step.sends or step.loop:
+            builder.add_conditional_edges(step.name, _router(step, api))
+    breakpoints = {"interrupt_before": list(design.before), "interrupt_after": list(design.after)}
+    return builder.compile(checkpointer, **breakpoints)
+
+
+def _node(step, api, world, asynchronous):
+    if step.inner:
+        inner = build(step.inner, api, world, False if step.unsaved else None, asynchronous)
+
+        def call(state):
+            return {"trail": inner.invoke({"trail": []})["trail"]}
+
+        async def acall(state):
+            return {"trail": (await inner.ainvoke({"trail": []}))["trail"]}
+
+        return (acall if asynchronous else call) if step.called else inner
+
+    def work(state, writer):
+        world.calls.append((step.name, tuple(state["trail"]), state.get("note", "")))
+        if step.name in world.broken:
+            raise Outage(step.name)
+        writer({"at": step.name})
+        asked = f"{step.name} after {len(state['trail'])}"
+        answers = [api.interrupt(f"{asked}, {number}") for number in range(step.questions)]
+        update = {"trail": [step.name, *answers], **({"note": step.name} if step.notes else {})}
+        if step.escapes:
+            return api.Command(graph=api.Command.PARENT, update=update, goto=step.escapes)
+        return api.Command(update=update, goto=list(step.goto)) if step.goto else update
+
+    async def awork(state, writer):
+        return work(state, writer)
+
+    return awork if asynchronous else work
+
+
+def _router(step, api):
+    def route(state):
+        trail = state["trail"]
+        targets = [api.Send(name, {"trail": ["sent"] * (1 + i)}) for i, name in enumerate(step.sends)]
+        if step.route:
+            targets.append(step.route[len(trail) % len(step.route)])
+        if step.loop and trail.count(step.name) == 1:
+            targets.append(step.loop)
+        return targets or END
+
+    return route

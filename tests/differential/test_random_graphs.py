@@ -1,0 +1,166 @@
+"""Random graphs and random moves give the same results, streams, calls and histories on both engines.
+
+Moves on which the engines differ by design (docs/from-langgraph.md) are left out here; test_scenarios.py
+has them. For a long search: HYPOTHESIS_PROFILE=long pytest tests/differential
+"""
+
+import contextlib
+
+import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
+from langgraph.errors import InvalidUpdateError
+
+from elsewhen import graph as elsewhen
+
+from .designs import START, designs
+from .sides import LANGGRAPH, Side, describe
+
+picks = st.integers(0, 30)
+moves = st.one_of(
+    st.tuples(st.just("proceed"), st.booleans()),
+    st.tuples(st.just("proceed"), st.booleans()),
+    st.tuples(st.just("answer_one"), picks),
+    st.tuples(st.just("start"), st.none() | picks, st.booleans()),
+    st.tuples(st.just("replay"), picks, st.booleans()),
+    st.tuples(st.just("edit"), st.none() | picks, st.none() | picks),
+    st.tuples(st.just("fail"), picks),
+    st.tuples(st.just("steer"), picks),
+    st.tuples(st.just("copy"), picks),
+    st.tuples(st.just("edit_inside")),
+)
+
+
+class Parted(Exception):
+    """From here on the histories differ by design, as after a step whose writes could not be merged."""
+
+
+class Pair:
+    """Makes each move on both engines and compares what follows."""
+
+    def __init__(self, design, asynchronous, api=elsewhen):
+        self.design = design
+        self.pauses_inside = any(inner.before or inner.after for inner in design.subgraphs())
+        self.ours, self.theirs = Side(api, design, asynchronous), Side(LANGGRAPH, design, asynchronous)
+
+    def both(self, action):
+        theirs, ours = action(self.theirs), action(self.ours)
+        assert ours == theirs
+        return ours
+
+    def run(self, make_input, at=None, streamed=False):
+        if "error" in self.both(lambda side: side.run(make_input(side), at, streamed)):
+            raise Parted
+        self.compare()
+
+    def compare(self):
+        self.both(Side.history)
+        self.both(Side.head)
+        self.both(lambda side: [describe(snapshot) for snapshot in side.inside()])
+
+    def index(self, pick):
+        return None if pick is None else pick % len(self.theirs.snapshots())
+
+    def start(self, pick, streamed):
+        self.run(lambda side: {"trail": ["input"]}, self.index(pick), streamed)
+
+    def replay(self, pick, streamed):
+        self.run(lambda side: None, self.index(pick), streamed)
+
+    def proceed(self, streamed, only=None):
+        """Answer the open questions, if there are any, and go on."""
+
+        def answers(side):
+            questions = side.questions()
+            if questions and only is not None:
+                questions = [questions[only % len(questions)]]
+            # After a subgraph's breakpoint, LangGraph gives an answer without an id to a second question too.
+            if len(questions) == 1 and only is None and not self.pauses_inside:
+                return side.api.Command(resume="yes")
+            given = {question.id: f"yes to {question.value}" for question in questions}
+            return side.api.Command(resume=given) if given else None
+
+        self.run(answers, None, streamed)
+
+    def answer_one(self, pick):
+        self.proceed(False, pick)
+
+    def edit(self, pick, author):
+        at = self.index(pick)
+        names = [START, *(step.name for step in self.design.steps)]
+        as_node = None if author is None else names[author % len(names)]
+        if self.loses_work_there(at, as_node):
+            return
+        update = {"trail": ["edit"], "note": "edited"}
+        try:
+            self.theirs.edit(update, at, as_node)
+        except InvalidUpdateError:  # It cannot always tell which node wrote last.
+            assert as_node is None
+            return
+        self.ours.edit(update, at, as_node)
+        self.compare()
+
+    def steer(self, pick):
+        """Continue with a `Command` as input. We record it as a checkpoint, so histories part here."""
+        step = self.design.steps[pick % len(self.design.steps)]
+        goto = step.name if pick % 2 and not step.defer else ()
+        self.both(lambda side: side.run(side.api.Command(update={"trail": ["steered"]}, goto=goto)))
+        raise Parted
+
+    def copy(self, pick):
+        at = self.index(pick)
+        if START not in self.theirs.snapshots()[at].next:  # LangGraph's copy would lose the input.
+            self.both(lambda side: side.edit(None, at, "__copy__"))
+            self.compare()
+
+    def edit_inside(self):
+        inside = self.theirs.inside()
+        if inside and len(inside[-1].tasks) == 1 and inside[-1].tasks[0].name not in self.design.deferred():
+            node = inside[-1].tasks[0].name
+            self.both(lambda side: side.edit({"trail": ["edit"]}, side.inside()[-1].config, node))
+            self.compare()
+
+    def loses_work_there(self, at, as_node):
+        """Whether this is one of the edits in which LangGraph drops scheduled work, or that it refuses."""
+        history = self.theirs.history()
+        target = history[-1 if at is None else at]
+        pending = [task["name"] for task in target["tasks"]]
+        if self.design.deferred() & set(pending):  # There it stays pending, whatever the edit.
+            return True
+        if as_node is not None:
+            return len(pending) > 1 and as_node in pending
+        if target["source"] != "loop":
+            return True
+        writers = [task["name"] for task in history[target["parent"]]["tasks"]]
+        return len(writers) > 1 or any(step.goto for step in self.design.steps if step.name in writers)
+
+    def fail(self, pick):
+        """Start a run in which one node fails, then mend it and go on."""
+        if self.pauses_inside or any(inner.notes for inner in self.design.subgraphs()):
+            return  # Whether a sibling subgraph pauses or fails first is a matter of timing.
+        names = self.design.names()
+        for side in (self.ours, self.theirs):
+            side.world.broken = {names[pick % len(names)]}
+        outcome = self.both(lambda side: side.run({"trail": ["input"]}))
+        for side in (self.ours, self.theirs):
+            side.world.broken = set()
+        if outcome.get("error") == "Outage":
+            # Which siblings had finished is a matter of timing, so their calls are not compared.
+            outcome = self.both(lambda side: {**side.run(None), "calls": None})
+        if "error" in outcome:
+            raise Parted
+        self.compare()
+
+
+def play(design, asynchronous, script, api=elsewhen):
+    pair = Pair(design, asynchronous, api)
+    with contextlib.suppress(Parted):
+        for name, *arguments in [("start", None, False), *script]:
+            note(f"{name}{tuple(arguments)}")
+            getattr(pair, name)(*arguments)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
+@given(designs(), st.lists(moves, max_size=6))
+def test_engines_agree(asynchronous, design, script):
+    play(design, asynchronous, script)
