@@ -26,6 +26,8 @@ def _array(data: dict[str, Any]) -> Any:
     dtype = numpy.lib.format.descr_to_dtype(data["dtype"])
     # frombuffer refuses dtypes that hold pointers, and takes no more memory than the bytes given.
     flat = numpy.frombuffer(bytearray(memoryview(data["bytes"])), dtype)
+    if dtype.kind == "U" and flat.view(f"{dtype.str[0]}u4").max(initial=0) > sys.maxunicode:
+        raise ValueError("it holds characters that are not Unicode")
     return flat.reshape(list.copy(data["shape"]), order=data["order"])
 
 
