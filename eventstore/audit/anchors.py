@@ -25,7 +25,7 @@ MAX_FILE_BYTES = 16 << 20
 _TITLE = "elsewhen anchor 1"
 _ANCHOR = re.compile(
     rf"{_TITLE} store (?P<store>[0-9a-f]{{32}}) time (?P<time>[0-9TZ:-]{{20}})"
-    r"(?P<chains>(?: chain [0-9]{1,5} [0-9]{1,14} [0-9a-f]{64})++)"
+    r" entries (?P<entries>[0-9]{1,19})(?P<chains>(?: chain [0-9]{1,5} [0-9]{1,14} [0-9a-f]{64})*+)"
     r"(?: signature (?P<signature>[0-9a-f]{128}))?(?: |$)"
 )
 _HINT = "An anchor is what `elsewhen anchor` prints, whole and unchanged."
@@ -47,11 +47,16 @@ class Anchor:
     time: str
     """By the clock of whoever made it."""
     tips: tuple[Tip, ...]
+    """Of the chains that have entries."""
     signature: bytes | None = None
 
     @property
+    def entries(self) -> int:
+        return sum(one.length for one in self.tips)
+
+    @property
     def signed_text(self) -> bytes:
-        lines = [_TITLE, f"store {self.store.hex()}", f"time {self.time}"]
+        lines = [_TITLE, f"store {self.store.hex()}", f"time {self.time}", f"entries {self.entries}"]
         lines += [f"chain {chain} {length} {link.hex()}" for chain, length, link in self.tips]
         return "".join(f"{line}\n" for line in lines).encode()
 
@@ -63,7 +68,8 @@ class Anchor:
 def anchor(store: Store | Location, *, sign: SigningKey | None = None) -> Anchor:
     """Pin the journal. An encrypted store's key is not needed."""
     with unlocked_rows(store) as (view, identity):
-        made = Anchor(identity.id, f"{moment(now()):%Y-%m-%dT%H:%M:%SZ}", tips(view, identity))
+        used = tuple(one for one in tips(view, identity) if one.length)
+    made = Anchor(identity.id, f"{moment(now()):%Y-%m-%dT%H:%M:%SZ}", used)
     return made if sign is None else attrs.evolve(made, signature=sign.sign(made.signed_text))
 
 
@@ -87,10 +93,10 @@ def parse_anchors(text: str) -> list[Anchor]:
         listed = tuple(
             map(Tip, map(int, fields[1::4]), map(int, fields[2::4]), map(bytes.fromhex, fields[3::4]))
         )
-        if [one.chain for one in listed] != list(range(len(listed))):
-            raise Refused("an anchor's chain lines are incomplete or out of order", _HINT)
         signature = bytes.fromhex(match["signature"]) if match["signature"] else None
         found.append(Anchor(bytes.fromhex(match["store"]), match["time"], listed, signature))
+        if found[-1].entries != int(match["entries"]):
+            raise Refused("an anchor's chain lines do not add up to its entries: it is incomplete", _HINT)
         at = match.end()
     if at < len(words) or not found:
         what = f"cannot be read from {words[at : at + 40]!r} on" if words else "is empty"

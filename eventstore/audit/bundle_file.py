@@ -100,7 +100,7 @@ class BundleFile(MemoryBackend):
                     yield digest
                 continue
             header = checked_header(_body(frame, HEADER))
-            _body(next(frames), RECORD)
+            _body(next(frames, (END, b"", self._size)), RECORD)
             self._offsets.append(offset)
             expected = (self.tip.chain, self.tip.length + 1, self.number, len(self._offsets))
             if (header.chain, header.sequence, header.thread, header.position) != expected:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ..transfer import Transfer, send_thread
 from .anchors import Anchor, objections, tip
 from .bundle_file import DIGEST_BYTES, HEADER, MAGIC, MANIFEST, OTHERS, RECORD, BundleFile, Framer
 from .chains import before_thread, checked_header
+from .fields import check_fields
 from .findings import Finding, Progress, Verification, no_progress
 from .indexes import ExpectedIndex
 from .opening import Location
@@ -124,13 +125,11 @@ def _replay(bundle: BundleFile, names: Names, index: Transaction, progress: Prog
 def _check_anchors(bundle: BundleFile, anchors: Sequence[Anchor], result: Verification) -> None:
     def against(anchor: Anchor) -> Iterator[str]:
         pin = next((pin for pin in anchor.tips if pin.chain == bundle.tip.chain), None)
-        if pin is None:
-            yield "does not list the thread's chain"
-        elif pin.length > bundle.tip.length:
-            yield "is newer than the bundle, which may be cut short or out of date; ask for a new export"
-        elif pin.length <= bundle.start.length:
+        if pin is None or pin.length <= bundle.start.length:
             if not bundle.confirmed:
                 yield "is older than the thread, and so vouches for none of it"
+        elif pin.length > bundle.tip.length:
+            yield "is newer than the bundle, which may be cut short or out of date; ask for a new export"
         elif pin not in bundle.confirmed:
             yield f"does not match journal entry {pin.length}: the history up to there was rewritten"
 
@@ -142,17 +141,18 @@ def _check_anchors(bundle: BundleFile, anchors: Sequence[Anchor], result: Verifi
 @contextmanager
 def open_bundle(path: Location, *, progress: Progress = no_progress) -> Iterator[Thread]:
     """Check a bundle, and give its thread for reading. Nothing is written to the disk."""
-    with Path(path).open("rb") as file:
+    with Path(path).open("rb") as file, ExitStack() as stack:
         try:
             bundle = BundleFile(file, ())
-        except Damaged as error:
-            raise Damaged(f"{path} cannot be used: {error.message}", _ASK_AGAIN) from error
-        with Store(bundle, str(path)) as store:
+            store = stack.enter_context(Store(bundle, str(path)))
             store.identity = attrs.evolve(store.identity, id=bundle.store)  # Transfers record their source.
             result = bundle.write(0, lambda txn: _replay(bundle, store.names, txn, progress))
             if not result.ok:
-                raise Damaged(f"{path} cannot be used: {result.problems[0]}", _ASK_AGAIN)
-            yield next(store.threads())
+                raise Damaged(str(result.problems[0]))
+            check_fields(thread := next(store.threads()))
+        except Damaged as error:
+            raise Damaged(f"{path} cannot be used: {error.message}", _ASK_AGAIN) from error
+        yield thread
 
 
 def import_bundle(

@@ -135,12 +135,11 @@ class Journal:
             )
 
     def _against(self, anchor: Anchor) -> Iterator[str]:
-        if len(anchor.tips) != len(self._tips):
-            yield f"lists {len(anchor.tips)} chains, and the store has {len(self._tips)}"
-        for pin, end in zip(anchor.tips, self._tips.values(), strict=False):
+        for pin in anchor.tips:
             name = self._entry_name(pin.chain, pin.length)
-            if pin.length > end.length:
-                yield f"pins {name}, but the journal ends at {end.length}: it is cut short or an old copy"
+            length = self._tips[pin.chain].length if pin.chain in self._tips else 0
+            if pin.length > length:
+                yield f"pins {name}, but the journal ends at {length}: it is cut short or an old copy"
             elif pin not in self._confirmed:
                 yield f"does not match {name}: the history up to there was rewritten"
 

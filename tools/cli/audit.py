@@ -148,8 +148,7 @@ def anchor(
     """
     made = audit.anchor(store_location(store), sign=_signing_key(sign) if sign else None)
     if as_json:
-        entries = sum(tip.length for tip in made.tips)
-        say_json({"store": made.store.hex(), "time": made.time, "entries": entries, "text": str(made)})
+        say_json({"store": made.store.hex(), "time": made.time, "entries": made.entries, "text": str(made)})
     else:
         for line in str(made).splitlines():
             say(line)

@@ -115,7 +115,7 @@ def test_anchors_survive_editors_and_mail(store, tmp_path, saved):
         lambda text: "",
         lambda text: text[:-5],
         lambda text: text + "x",
-        lambda text: text.replace("chain 0", "chain 1"),
+        lambda text: text.partition("chain")[0],
     ],
 )
 def test_a_spoilt_anchor_is_refused(store, spoil):

@@ -110,7 +110,7 @@ def test_a_writer_killed_at_any_line_of_its_writing(name, fresh):
 
         (process := FORK.Process(target=traced, args=(WORK[name], folder, acknowledged.put, die))).start()
         process.join()
-        assert process.exitcode in (-signal.SIGKILL, 0)
+        assert process.exitcode == -signal.SIGKILL
         check_outcome(folder, drain(acknowledged), states)
 
 

@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import cache
 from zlib import crc32
 
+import attrs
 import pytest
 import zstandard
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
-from elsewhen.eventstore import Damaged, Refused, Store, StoreError
+from elsewhen.eventstore import Commit, Damaged, Event, Refused, Store, StoreError, history
 from elsewhen.eventstore.audit import (
     anchor,
     export_bundle,
@@ -21,7 +22,7 @@ from elsewhen.eventstore.audit import (
     verify_bundle,
 )
 from elsewhen.eventstore.deltas import patch
-from elsewhen.eventstore.framing import frame, pack, unframe, unpack
+from elsewhen.eventstore.framing import MALFORMED, frame, pack, unframe, unpack
 from elsewhen.eventstore.packs import DELTA, SLOT_BITS
 
 from .histories import dump, everything, frames, line, load, put, varied, write_frames
@@ -131,6 +132,31 @@ def test_bundles(bundle, data):
     else:
         with suppress(StoreError):
             import_bundle(Store.memory(), path)
+
+
+COMMIT_FIELDS = sorted(attrs.fields_dict(Commit).keys() - {"bookkeeping", "metadata"})
+EVENT_FIELDS = sorted(attrs.fields_dict(Event).keys() - {"writes", "attachments"})
+
+
+@given(
+    of_commit=st.dictionaries(st.sampled_from(COMMIT_FIELDS), junk, max_size=1),
+    of_event=st.dictionaries(st.sampled_from(EVENT_FIELDS), junk, max_size=1),
+    details=st.dictionaries(st.sampled_from(["children", "id", "nodes"]), junk, max_size=1),
+)
+def test_nonsense_with_correct_hashes_is_refused_or_harmless(bundle, of_commit, of_event, details):
+    store, other = Store.memory(), Store.memory()
+    (first,) = line(store, "order", 1)
+    writer = store.thread("order").writer(first)
+    event = Event(**{"kind": "write", "checkpoint_id": "", "details": details} | of_event)
+    try:
+        writer.commit(first, Commit(**of_commit), first.state(), [event])
+        writer.flush()
+    except (StoreError, *MALFORMED):
+        reject()
+    with suppress(Damaged):
+        export_bundle(store.thread("order"), bundle[0])
+        import_bundle(other, bundle[0])
+        history.view([*history.log(thread := other.thread("order")), *thread.events()])
 
 
 @given(st.integers(0, 200), st.integers(0, 20), st.text() | st.text("0123456789abcdef \n"))
