@@ -4,9 +4,11 @@ import itertools
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +17,15 @@ import pytest
 
 # PostgreSQL refuses to run as root.
 OWNER = "postgres" if os.geteuid() == 0 else None
+
+EMPTY = """DO $$ DECLARE name text; BEGIN
+    PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = 'postgres' AND pid <> pg_backend_pid();
+    FOR name IN SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_|^information_schema$' LOOP
+        EXECUTE format('DROP SCHEMA %I CASCADE', name);
+    END LOOP;
+    CREATE SCHEMA public;
+END $$"""
 
 
 def find_program(name):
@@ -39,30 +50,37 @@ class Postgres:
         self.folder, self.port, self.password = folder, free_port(), secrets.token_hex(12)
         self._numbers = itertools.count(1)
         (folder / "password").write_text(self.password)
-        self._run("initdb", "-U", "tester", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
+        options = ["-U", "tester", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "--no-sync"]
+        self._launch("initdb", *options)
+        assert self._process.wait() == 0, (folder / "log").read_text()
         with (folder / "data/postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
             settings.write(f"unix_socket_directories = ''\nmax_connections = 200\nfsync = {fsync}\n")
 
-    def _run(self, program, *arguments):
-        command = [find_program(program), "-D", "data", *arguments]
-        done = subprocess.run(command, cwd=self.folder, user=OWNER, capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
+    def _launch(self, program, *arguments):
+        """Not through pg_ctl, whose server would outlive a test run that is interrupted or timed out."""
+        with (self.folder / "log").open("w") as log:
+            command = [find_program(program), "-D", "data", *arguments]
+            self._process = subprocess.Popen(command, cwd=self.folder, user=OWNER, stdout=log, stderr=log)
 
     @property
     def running(self):
-        return (self.folder / "data/postmaster.pid").exists()
+        return self._process.poll() is None
 
     def start(self):
-        self._run("pg_ctl", "start", "-l", "log")
+        self._launch("postgres")
+        while psycopg.pq.PGconn.ping(self.url().encode()) != psycopg.pq.Ping.OK:
+            assert self.running, (self.folder / "log").read_text()
+            time.sleep(0.02)
 
     def stop(self):
-        self._run("pg_ctl", "stop", "-m", "fast")
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait()
 
     def kill(self):
         """Stop as a crash does: the next start recovers from the write-ahead log."""
-        self._run("pg_ctl", "stop", "-m", "immediate")
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
 
     def restart(self):
         self.stop()
@@ -96,8 +114,7 @@ def running_postgres(fsync=True):
         try:
             yield server
         finally:
-            if server.running:
-                server.kill()
+            server.kill()
 
 
 @contextmanager
@@ -132,7 +149,8 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
-    """An empty database for this test alone."""
+    """An empty database. Emptying one is much quicker than making one, and than deleting its files."""
     if not postgres.running:
         postgres.start()
-    return postgres.new_database()
+    execute(postgres.url(), EMPTY)
+    return postgres.url()

@@ -248,7 +248,7 @@ def test_an_unescaped_password_is_explained_and_not_shown(postgres, password):
 
 
 def test_a_role_needs_only_the_documented_privileges(postgres, postgres_url):
-    role = "role_" + postgres_url.rpartition("/")[2]
+    role = "worker"
     execute(postgres_url, f"CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}'")
     url = postgres_url.replace("tester", role)
     assert "permission denied for database" in failure(url)

@@ -40,7 +40,7 @@ class Relay:
     def _relay(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as server:
             while message := (sender := select.select([client, server], [], [])[0][0]).recv(1 << 20):
-                self.round_trips += sender is client
+                self.round_trips += sender is client and message[:1] in b"PQ"  # Statements, not logins.
                 if sender is client and self._fault and self._fault[0] in message:
                     return self._break(server, message)
                 (server if sender is client else client).sendall(message)
