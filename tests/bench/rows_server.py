@@ -50,23 +50,36 @@ async def seconds(work):
 
 
 async def costs(side):
-    """The median times of `runs.wait`, of a trivial request and of the run in process, measured in turn."""
+    """The median times of `runs.wait`, a trivial request, `ainvoke` and `invoke`, measured in turn."""
     from langgraph_sdk import get_client
 
     app, rounds = three_nodes().compile(checkpointer=peers.saver(side)), []
+
+    async def invoke(config):
+        app.invoke({"n": 0}, config)
+
     async with get_client(url=start_server(side), api_key=None) as client:
         for number in range(200):
             thread = (await client.threads.create())["thread_id"]
-            served = await seconds(client.runs.wait(thread, "three", input={"n": 0}))
-            trivial = await seconds(client.assistants.count())
-            rounds.append((served, trivial, await seconds(app.ainvoke({"n": 0}, peers.config(number)))))
+            calls = (
+                client.runs.wait(thread, "three", input={"n": 0}),
+                client.assistants.count(),
+                app.ainvoke({"n": 0}, peers.config(f"async {number}")),
+                invoke(peers.config(f"sync {number}")),
+            )
+            rounds.append([await seconds(call) for call in calls])
         assert (await client.threads.get(thread))["values"] == {"n": 3}
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def overhead(side):
-    served, trivial, in_process = asyncio.run(costs(side))
-    return (served - in_process) / trivial
+    served, trivial, on_a_loop, _ = asyncio.run(costs(side))
+    return (served - on_a_loop) / trivial
+
+
+def ratio(side):
+    served, trivial, _, direct = asyncio.run(costs(side))
+    return served / (trivial + direct)
 
 
 def hundred_streams(side):
@@ -88,6 +101,7 @@ def hundred_streams(side):
 
 
 ROWS = [
-    Limit("three-node runs.wait, less the run in process", overhead, 3, "trivial requests"),
+    Limit("three-node runs.wait, less ainvoke in process", overhead, 3, "trivial requests"),
+    Limit("three-node runs.wait, over a trivial request plus invoke", ratio, 3, "times"),
     Limit("100 streaming runs at once, then verify", hundred_streams, 0, "errors"),
 ]

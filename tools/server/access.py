@@ -7,6 +7,7 @@ import ipaddress
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import attrs
@@ -51,6 +52,7 @@ def parse_tokens(text: str) -> list[Token]:
     return tokens
 
 
+@lru_cache(64)
 def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)

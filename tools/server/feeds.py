@@ -17,6 +17,10 @@ from .limits import Limits
 KEEP_ALIVE = b": waiting\n\n"
 QUIET_SECONDS = 5
 
+# A node does not wait for what it streams, so holding these back would only pile them up in the engine.
+_MID_STEP = ("custom", "messages", "tools")
+_BURST = 8
+
 
 def json_bytes(value: Any) -> bytes:
     """Half of a surrogate pair becomes "?": the Python client would refuse the whole answer for it."""
@@ -113,20 +117,32 @@ class Feed:
             while self.kept_bytes > self._limits.backlog_bytes and len(self._kept) > 1:
                 self.kept_bytes -= len(self._kept.popleft().text)
 
-    async def drain(self) -> None:
-        """Wait for readers who lag, and drop those who have used up their patience."""
-        for reader in [one for one in self._readers if len(one.backlog) > self._limits.backlog_bytes]:
-            if not reader.backlog:
+    async def drain(self, mode: str) -> None:
+        """After a chunk of `mode`, wait for readers who lag, or drop them."""
+        limit = self._limits.backlog_bytes
+        for reader in list(self._readers):
+            if len(reader.backlog) <= limit:
                 continue
-            reader.drained.clear()
-            started = time.monotonic()
-            try:
-                async with asyncio.timeout(reader.patience):
-                    await reader.drained.wait()
-            except TimeoutError:
-                self.leave(reader)
-                reader.backlog += _lost("this client read the stream too slowly")
-            reader.patience -= time.monotonic() - started
+            if mode not in _MID_STEP:
+                await self._wait_for(reader)
+                continue
+            await asyncio.sleep(0)
+            if len(reader.backlog) > limit * _BURST:
+                self._drop(reader)
+
+    async def _wait_for(self, reader: Reader) -> None:
+        reader.drained.clear()
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(reader.patience):
+                await reader.drained.wait()
+        except TimeoutError:
+            self._drop(reader)
+        reader.patience -= time.monotonic() - started
+
+    def _drop(self, reader: Reader) -> None:
+        self.leave(reader)
+        reader.backlog += _lost("this client read the stream too slowly")
 
     def close(self) -> None:
         self._closed = True

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from elsewhen.eventstore import Checkpoint, ConflictError, StoreError, Thread, history, now, to_json
+from elsewhen.eventstore import Checkpoint, ConflictError, NotFound, StoreError, Thread, history, now, to_json
 
 from . import bodies
 from .feeds import Feed
@@ -95,7 +95,10 @@ class Job:
             if cancel == "rollback":
                 status = "interrupted"
                 if run.status == "running":
-                    roll_back(thread, run)
+                    try:
+                        roll_back(thread, run)
+                    except NotFound as pruned:
+                        status, self.error = "error", failure(pruned)
             return attrs.evolve(
                 run,
                 status=status,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, Literal
 
 import attrs
@@ -56,17 +56,19 @@ class Run:
 
 
 class RunLog:
-    """`hints` has, by thread, a run number known to exist."""
+    """`hints` has, by thread, a run number known to exist. `local` has the ids of this server's runs."""
 
-    def __init__(self, thread: Thread, hints: Cache[bytes, int]) -> None:
-        self.thread, self._hints = thread, hints
+    def __init__(self, thread: Thread, hints: Cache[bytes, int], local: Container[str]) -> None:
+        self.thread, self._hints, self._local = thread, hints, local
 
     def _stored(self, number: int) -> Run | None:
         note = self.thread.note(f"run/{number}")
         return None if note is None else Run(**note.value, version=note.version)
 
     def _judged(self, run: Run) -> Run:
-        if run.finished or now() < run.updated + run.lease or Lease(self.thread.store, run.server).held():
+        if run.finished or run.id in self._local or now() < run.updated + run.lease:
+            return run
+        if Lease(self.thread.store, run.server).held():
             return run
         return attrs.evolve(run, status="error", error=_DIED)
 

@@ -52,7 +52,7 @@ class Runner:
         self._service = service
         self._lease = Lease(service.store, os.urandom(16))
         self._lease_time = int(service.limits.lease * 1e6)
-        self._jobs: dict[str, Job] = {}
+        self._jobs = service.jobs
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended_feeds: Cache[str, Feed] = Cache(_KEPT_STREAMS_BYTES)
         self._watcher: threading.Thread | None = None
@@ -153,7 +153,7 @@ class Runner:
                 async for chunk in chunks:
                     for event in translator.events(chunk):
                         job.feed.publish(*event)
-                    await job.feed.drain()
+                    await job.feed.drain(chunk[-2])
         except SystemExit as error:
             raise RuntimeError(f"a node called sys.exit({error.code!r})") from error
         job.result = translator.result

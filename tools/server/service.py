@@ -12,6 +12,7 @@ from uuid import NAMESPACE_URL, uuid5
 from elsewhen.eventstore import Cache, NotFound, Refused, Store, StoreError, Thread, now
 
 from ..loading import attach, engine_of
+from .jobs import Job
 from .limits import Limits
 from .records import Run, RunLog
 
@@ -39,6 +40,8 @@ class Service:
         self.started = now()
         self.graphs = {name: attach(graph, store) for name, graph in graphs.items()}
         self.assistants = {assistant_id(name): name for name in graphs}
+        self.jobs: dict[str, Job] = {}
+        """This server's unfinished runs, by id."""
         self._hints: Cache[bytes, int] = Cache(100_000)
         # Nodes run on other threads, so that slow ones cannot keep requests from the store.
         self._workers = ThreadPoolExecutor(_STORE_WORKERS, "elsewhen-store")
@@ -62,7 +65,7 @@ class Service:
                     raise
 
     def log(self, thread: Thread) -> RunLog:
-        return RunLog(thread, self._hints)
+        return RunLog(thread, self._hints, self.jobs)
 
     def graph_name(self, assistant: str) -> str:
         if (name := self.assistants.get(assistant, assistant)) not in self.graphs:

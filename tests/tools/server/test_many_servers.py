@@ -139,6 +139,13 @@ def test_threads_and_runs_survive_a_restart(tmp_path, gate):
         assert server.sdk.runs.wait(thread, "steps")["log"] == WHOLE
 
 
+def test_a_server_never_takes_its_own_run_for_dead(tmp_path, gate):
+    with server_on(tmp_path, limits=Limits(lease=0)) as server:
+        run = server.sdk.runs.create(thread := server.thread(), "steps", input=gate.input)["run_id"]
+        assert gate.reached.wait(10)
+        assert server.sdk.runs.get(thread, run)["status"] == "running"
+
+
 def test_an_end_that_could_not_be_recorded_is_recorded_later(tmp_path, gate, monkeypatch):
     def refuse(*arguments, **options):
         raise StorageFailure("the disk is full")

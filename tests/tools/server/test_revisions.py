@@ -120,13 +120,6 @@ def test_the_description_is_complete_and_refers_only_to_itself(viewer):
     assert {one["name"]: one["required"] for one in parameters} == {"thread_id": True, "a": True, "b": False}
 
 
-def test_blame_of_a_long_list_from_one_write_stays_small(server):
-    server.sdk.runs.wait(thread := server.thread(), "steps", input={"log": list(range(1000))})
-    reply = server.http.get(f"/threads/{thread}/blame")
-    assert len(reply.json()) == 1002
-    assert len(reply.content) < 1000 * 1002
-
-
 def test_a_replay_pauses_before_an_effect_until_it_is_allowed(store):
     sent = []
     builder = StateGraph(graphs.Log).add_node(

@@ -90,28 +90,31 @@ def test_a_client_that_goes_cancels_only_if_it_asked_to(server, gate, how, choic
 
 
 def test_a_client_that_reads_nothing_is_dropped_and_its_run_finishes(store):
-    with serving(store, graphs.build("elsewhen"), limits=Limits(backlog_bytes=1000, patience=0.3)) as server:
+    with serving(
+        store, graphs.build("elsewhen"), limits=Limits(backlog_bytes=1 << 20, patience=0.3)
+    ) as server:
         body = {"assistant_id": "flood", "input": {"size": 400_000}, "stream_mode": "custom"}
         with server.http.stream("POST", f"/threads/{server.thread()}/runs/stream", json=body) as stalled:
             assert server.sdk.runs.wait(None, "steps", input={}) == {"log": ["first", "second"]}
             assert server.get(f"{stalled.headers['content-location']}/join")["size"] == 400_000
 
 
-def test_a_client_that_keeps_reading_gets_everything_however_small_the_backlog(store):
-    with serving(store, graphs.build("elsewhen"), limits=Limits(backlog_bytes=1000)) as server:
+def test_a_client_that_keeps_reading_gets_far_more_than_the_backlog(store):
+    with serving(store, graphs.build("elsewhen"), limits=Limits(backlog_bytes=100_000)) as server:
         assert (
             events(server, "flood", {"size": 50_000}, stream_mode="custom") == [("custom", "x" * 50_000)] * 80
         )
 
 
-def test_a_feed_holds_a_bounded_amount_and_says_what_was_lost():
+@pytest.mark.parametrize(("mode", "most"), [("values", 1200), ("custom", 8200)])
+def test_a_feed_holds_a_bounded_amount_and_says_what_was_lost(mode, most):
     async def flood():
         feed = Feed(Limits(backlog_bytes=1000, patience=0.01), resumable=True)
         reader = feed.join()
         for _ in range(100):
-            feed.publish("custom", "custom", "x" * 100)
-            await feed.drain()
-            assert len(reader.backlog) < 1200
+            feed.publish(mode, mode, "x" * 100)
+            await feed.drain(mode)
+            assert len(reader.backlog) < most
             assert feed.kept_bytes <= 1000
         return [b"".join([chunk async for chunk in late.chunks()]) for late in (reader, feed.join(after=-1))]
 

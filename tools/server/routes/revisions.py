@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 from starlette.responses import Response
 
-from elsewhen.eventstore import Checkpoint, Recorded, Thread, audit, history, to_json
+from elsewhen.eventstore import Checkpoint, Thread, audit, history, to_json
 from elsewhen.graph import plan
 
 from ...editing import edit
@@ -21,21 +21,6 @@ from ..service import Service
 from ..shapes import Json
 
 route = Routes()
-
-_BRIEF = {
-    "hash",
-    "checkpoint_id",
-    "label",
-    "step",
-    "source",
-    "time",
-    "actor",
-    "message",
-    "kind",
-    "node",
-    "author",
-    "code",
-}
 
 
 def _commit(checkpoint: Checkpoint) -> Json:
@@ -179,33 +164,11 @@ def get_step(call: Call, body: bodies.StepQuery) -> Json:
         "events": history.view(at.events()),
         "pending": history.view(event for event in activity.events if event.id not in committed),
         "diff": history.view(history.diff(at.parent(), at)),
-        "blame": _blame(at) if body.blame else [],
+        "blame": history.view(history.blame(at)) if body.blame else [],
         "questions": history.view(status.questions),
         "errors": history.view(status.failures),
         "status": status.kind,
     }
-
-
-def _blame(at: Checkpoint, path: str = "") -> list[Json]:
-    """Without the events' writes, which every item of a long list would repeat."""
-    briefs: dict[bytes, Json] = {}
-
-    def brief(record: Checkpoint | Recorded) -> Json:
-        if record.id not in briefs:
-            briefs[record.id] = {key: value for key, value in history.view(record).items() if key in _BRIEF}
-        return briefs[record.id]
-
-    return [
-        {
-            "path": row.path,
-            "path_text": history.format_path(row.path),
-            "value": row.value,
-            "author": row.author,
-            "checkpoint": brief(row.checkpoint),
-            "events": [brief(event) for event in row.events],
-        }
-        for row in history.blame(at, path)
-    ]
 
 
 @route("GET /threads/{thread_id}/diff")
@@ -220,7 +183,7 @@ def get_diff(call: Call, body: bodies.Comparison) -> Json:
 def get_blame(call: Call, body: bodies.BlameQuery) -> Any:
     """Who wrote each key and list item."""
     at = history.resolve(call.thread(), body.rev)
-    return _blame(at, body.path)
+    return history.view(history.blame(at, body.path))
 
 
 @route("GET /threads/{thread_id}/graph")
@@ -268,7 +231,7 @@ def edit_fields(call: Call, body: bodies.Edit) -> Json:
     return {
         "commit": _commit(thread.get(made["configurable"]["checkpoint_id"])),
         "branch": thread.summary().branch,
-        "original": {"hash": at.hash, "branch": thread.as_found.branch},
+        "original": {"hash": at.hash, "branch": history.branch_of(thread, at)},
     }
 
 
