@@ -24,7 +24,8 @@ from .values import same_bytes, to_blob
 ENGINE = "langgraph"
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 _OWN_METADATA = ("source", "step", "parents", DELTA_COUNTERS)
-_EPOCH = datetime.fromtimestamp(0, UTC)
+_FIELDS = ("v", "channel_values", "channel_versions", "versions_seen", "updated_channels")
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 Decode = Callable[[Blob], Any]
 
@@ -71,41 +72,67 @@ class Parts:
         return source if source in ("input", "loop", "update", "fork") else "update"
 
     def commit(self, namespace: str, parent_id: str | None, origin: str | None = None) -> Commit:
-        own, callers = self.bookkeeping["metadata"], self.metadata
+        own, callers, time = self.bookkeeping["metadata"], self.metadata, self.time
+        source, enclosing = self.source, dict(own.get("parents") or ())
+        step = own["step"] if type(own.get("step")) is int else 0
         return Commit(
             checkpoint_id=self.id,
             namespace=namespace,
-            source=self.source,
-            step=own["step"] if type(own.get("step")) is int else 0,
+            source=source,
+            step=step,
             next=self.schedule.nodes,
-            bookkeeping=to_blob(self.bookkeeping, "the checkpoint"),
+            bookkeeping=_packed(self.bookkeeping, _implied(time, source, step, enclosing)),
             engine=ENGINE,
             run_id=text(callers.get("run_id")),
             actor=text(callers.get("actor")),
             message=text(callers.get("message")),
             metadata=to_blob(callers, "metadata") if callers else None,
-            enclosing=dict(own.get("parents") or ()),
+            enclosing=enclosing,
             origin=origin,
             parent_id=parent_id,
-            time=self.time,
+            time=time,
         )
 
     @property
     def time(self) -> int:
         try:
-            made = datetime.fromisoformat(self.bookkeeping["checkpoint"]["ts"])
-            return (made - _EPOCH) // timedelta(microseconds=1)
+            return (datetime.fromisoformat(self.bookkeeping["checkpoint"]["ts"]) - _EPOCH) // _MICROSECOND
         except (KeyError, TypeError, ValueError):
             return now()
 
 
-def text(value: Any) -> str | None:
-    return None if value is None else str(value).encode(errors="replace").decode()
+def _implied(time: int, source: str, step: int, enclosing: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
+    """The time stamp and the metadata that nearly every checkpoint has, given its commit."""
+    stamp = (_EPOCH + time * _MICROSECOND).isoformat()
+    return stamp, {"source": source, "step": step, "parents": dict(enclosing)}
+
+
+def _packed(bookkeeping: Bookkeeping, implied: tuple[str, dict[str, Any]]) -> Blob:
+    """Every step stores one, so the usual fields go without their names, and None stands for the implied."""
+    rest: dict[str, Any] = dict(bookkeeping)
+    checkpoint, own = rest.pop("checkpoint"), rest.pop("metadata")
+    if checkpoint.keys() != {"ts", *_FIELDS}:
+        return to_blob(bookkeeping, "the checkpoint")
+    stamp = None if checkpoint["ts"] == implied[0] else checkpoint["ts"]
+    fields = [checkpoint[name] for name in _FIELDS]
+    return to_blob([stamp, None if own == implied[1] else own, rest, *fields], "the checkpoint")
 
 
 def bookkeeping_of(stored: Checkpoint, decode: Decode = decode) -> Bookkeeping:
-    assert stored.commit.bookkeeping is not None
-    return cast(Bookkeeping, decode(stored.commit.bookkeeping))
+    commit = stored.commit
+    assert commit.bookkeeping is not None
+    if type(packed := decode(commit.bookkeeping)) is dict:
+        return cast(Bookkeeping, packed)
+    stamp, own, rest, *fields = packed
+    implied = _implied(commit.time, commit.source, commit.step, commit.enclosing)
+    checkpoint = dict(zip(_FIELDS, fields, strict=True), ts=stamp or implied[0])
+    return cast(
+        Bookkeeping, {"checkpoint": checkpoint, "metadata": implied[1] if own is None else own, **rest}
+    )
+
+
+def text(value: Any) -> str | None:
+    return None if value is None else str(value).encode(errors="replace").decode()
 
 
 def is_same(stored: Checkpoint, parts: Parts, state: Mapping[str, Blob]) -> bool:

@@ -72,7 +72,7 @@ class Recorder:
     def is_waiting(self) -> bool:
         return bool(self.early) and time.monotonic() < self._early_at + _KEEP_EARLY_WRITES
 
-    def resume(self, start: Checkpoint, activity: Activity, live: LiveState, rewound: bool) -> None:
+    def resume(self, start: Checkpoint, activity: Activity, live: LiveState | None, rewound: bool) -> None:
         """Note a checkpoint that was just read, as the next write probably starts from it."""
         key = start.commit.namespace, start.commit.checkpoint_id
         with self._changed:
@@ -82,7 +82,7 @@ class Recorder:
                 step = Step.at(start, activity)
             if rewound:
                 step.bookkeeping["rewound"] = True
-            self._remember(key, step, live)
+            self._remember(key, step, live or step.live)
 
     def put_writes(self, key: Key, batch: Batch, caller: Caller) -> None:
         with self._changed:
@@ -107,8 +107,11 @@ class Recorder:
             parent_id = same_id.parent_id
         with self._changed:
             step = None if parent_id is None else self._step((namespace, parent_id), caller)
-            live = LiveState() if step is None else self._take_live(step)
+            watched = None if step is None else self._take_live(step)
+        live = watched or LiveState()
         state = live.encode(parts.values, racing=caller.in_run and caller.durability != "sync")
+        if step is not None and not (caller.in_run and watched):
+            state |= step.only_respelled(parts, state)
         with self._changed:
             if caller.in_run and parent_id is not None and parts.source == "loop":
                 self._await_results(step, parts, caller)
@@ -195,10 +198,10 @@ class Recorder:
         if (step := self._steps.pop(key, None)) is not None:
             self._take_live(step)
 
-    def _take_live(self, step: Step) -> LiveState:
+    def _take_live(self, step: Step) -> LiveState | None:
         live, self.weight = step.live, self.weight - step.weight
         step.live, step.weight = None, 0
-        return live or LiveState()
+        return live
 
     def _record(self, step: Step) -> None:
         if step.unwritten:

@@ -48,10 +48,12 @@ class Recorders:
                     break
                 self._drop(oldest)
 
-    def forget(self, name: str) -> None:
+    def start_anew(self, name: str) -> None:
+        """Let a new run have the name of an erased thread. Until then, its recorder fails the old runs."""
         with self._lock:
-            self._drop(name)
-            self._alive.pop(name, None)
+            if name in self._alive and self._store.find(name) is None:
+                self._drop(name)
+                self._alive.pop(name, None)
 
     def _drop(self, name: str) -> None:
         self._weight -= self._recent.pop(name, (None, 0))[1]

@@ -100,7 +100,8 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         name, namespace, checkpoint_id = _address(config)
         if (thread := self.store.find(name)) is None:
-            self._recorders.forget(name)
+            if not namespace and _caller(config).in_run:
+                self._recorders.start_anew(name)
             return None
         recorder = self._recorders.of(thread)
         stored = thread.find(checkpoint_id, namespace) if checkpoint_id else reading.latest(thread, namespace)
@@ -111,7 +112,8 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
         rewound = is_head and reading.is_checked_out(thread, stored)
         # Results that are not hidden after a checkout would be taken in place of running the nodes.
         events = unclaimed(activity) if rewound else activity.events
-        found = reading.as_tuple(thread, stored, events, self._decoder(config), live := LiveState())
+        live = LiveState() if _caller(config).in_run else None
+        found = reading.as_tuple(thread, stored, events, self._decoder(config), live)
         recorder.resume(stored, activity, live, rewound)
         self._recorders.used(recorder)
         return found

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import attrs
 
-from elsewhen.eventstore import Activity, Checkpoint, Event, Recorded
+from elsewhen.eventstore import Activity, Blob, Checkpoint, Event, Recorded, decode
 
 from .channels import Schedule, is_call, is_state
 from .commits import DELTA_COUNTERS, Bookkeeping, Parts, bookkeeping_of, schedule_in
 from .deltas import Log, start_log
-from .values import LiveState
+from .values import LiveState, same_bytes, to_blob
 from .writes import Batch
 
 AnyEvent = Event | Recorded
@@ -91,6 +91,20 @@ class Step:
             and len(self.results) >= len(self.start.commit.next)
             and not any(self.is_delta(key) for key, _ in batch.writes)
         )
+
+    def only_respelled(self, end: Parts, state: Mapping[str, Blob]) -> dict[str, Blob]:
+        """The stored blobs of values that nobody changed, but that encode differently once they are read.
+
+        That is so for an imported object, and for one whose class has gained a field.
+        """
+        return {
+            key: old
+            for key, old in self.start.state().items()
+            if key in state
+            and self.schedule.versions.get(key, 0) == end.schedule.versions.get(key)
+            and not same_bytes(old, state[key])
+            and same_bytes(to_blob(decode(old), key), state[key])
+        }
 
     def log(self, key: str) -> Log:
         blob, cuts = self.start.state().get(key), self.bookkeeping.get("logs", {}).get(key)

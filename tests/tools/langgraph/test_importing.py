@@ -150,6 +150,8 @@ def test_values_come_back_as_their_classes_and_none_of_their_code_runs(store, ol
     assert found == samples.SAMPLES
     assert samples.built == []
     assert authors(store)[-3:] == [[], [("input", "__start__")], [("write", "a")]]
+    app.update_state(T, {"trail": ["edit"]})
+    assert [key for r in store.thread("t").head().events() for key, _ in r.event.writes] == ["trail"]
 
 
 def test_the_data_of_a_missing_class_is_kept(store, old, path, monkeypatch):

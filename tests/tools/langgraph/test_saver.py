@@ -161,7 +161,11 @@ def test_pruning_breaks_no_surviving_checkpoint(store, saver, schema):
 
 
 def test_deleting_a_thread_fails_its_run_and_frees_its_name(store, saver):
-    app = chain("a", "erase", "b", erase=lambda state: saver.delete_thread("t")).compile(checkpointer=saver)
+    def erase(state):
+        saver.delete_thread("t")
+        return chain("inner").compile().invoke(state)
+
+    app = chain("a", "erase", "b", erase=erase).compile(checkpointer=saver)
     with pytest.raises(Erased):
         app.invoke({"trail": ["private"]}, T, durability="sync")
     assert store.find("t") is None
