@@ -47,6 +47,9 @@ class Past:
     branch: str | None = "main"
     detached: bytes | None = None
     head_moved: int = 0
+    """When HEAD was last put somewhere, not counting the commits that took it along."""
+    heads: set[tuple[str | None, bytes | None]] = attrs.Factory(set)
+    """Every branch and commit that HEAD has been at."""
     notes: dict[str, tuple[Entry, Sequence[int]]] = attrs.Factory(dict)
 
     def knows(self, id: bytes) -> bool:
@@ -81,6 +84,7 @@ class Past:
             self.notes[details["name"]] = entry, record.addresses
         elif entry.kind == "prune":
             self.pruned.update(entry.objects)
+        self.heads.add((self.branch, self.head))
 
     def _move(self, name: str, kind: Any, id: bytes | None) -> None:
         if id is None:
@@ -158,7 +162,8 @@ class Reconciliation:
         if theirs.head not in self._commits or ours.held - theirs.held - theirs.pruned:
             return False
         if theirs.head_moved == ours.head_moved:
-            return ours.head is None or (ours.branch, ours.head) in theirs.places
+            was_here = (ours.branch, ours.head) in theirs.heads
+            return was_here and (theirs.branch, theirs.head) not in ours.heads
         return theirs.head_moved > max(ours.head_moved, self._head_made)
 
     def _adopt_head(self, ledger: Ledger, index: ThreadIndex) -> None:

@@ -96,6 +96,17 @@ def test_a_refusal_is_never_based_on_old_rows(store, other):
     assert store.start_thread("t").pack.number != ours.pack.number
 
 
+def test_a_write_that_only_reads_or_raises_sees_the_latest_rows(store, other):
+    def read(txn):
+        return txn.get("meta", b"k")
+
+    assert store.backend.write(0, read) is None
+    other.backend.write(0, lambda txn: txn.put("meta", b"k", b"\0"))
+    assert store.backend.write(0, read) == b"\0"
+    other.backend.write(0, lambda txn: txn.put("meta", b"k", b"\2"))
+    assert store.backend.write(0, lambda txn: 4 / read(txn)[0]) == 2
+
+
 def test_a_locked_chain_holds_up_no_other(store, other):
     threads = [store.thread(f"t{n}", create=True) for n in range(8)]
     stuck, free = threads[0], next(thread for thread in threads if thread.chain != threads[0].chain)

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from elsewhen.eventstore import (
@@ -213,6 +213,7 @@ ACTIONS = ["continue", "fork", "rename", "branch", "tag", "checkout", "send", "s
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from(ACTIONS), st.integers(0, 20)), max_size=30))
+@example([(1, "branch", 14), (0, "branch", 15), (0, "fork", 6), (2, "rename", 3), (1, "continue", 2)])
 def test_three_stores_converge_and_strand_nothing(actions):
     stores = [Store.memory() for _ in range(3)]
     made = {commit.hash for commit in counted(stores[0].thread("t", create=True), 0, 1)}
