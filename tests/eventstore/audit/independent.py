@@ -72,13 +72,15 @@ class Thread:
         return self.records[address >> 22][2][address % (1 << 22)]
 
     def value(self, address):
-        if isinstance(piece := self.piece(address), bytes):
-            return piece
-        base, result, at = self.value(piece[1]), b"", 0
-        for start, end, insert in piece[2]:
-            added = insert if isinstance(insert, bytes) else self.piece(insert[0])[insert[1] : insert[2]]
-            result, at = result + base[at:start] + added, end
-        return result + base[at:]
+        deltas = []
+        while not isinstance(value := self.piece(address), bytes):
+            _, address, splices = value
+            deltas.append(splices)
+        for splices in reversed(deltas):
+            for start, end, insert in reversed(splices):
+                added = insert if isinstance(insert, bytes) else self.piece(insert[0])[insert[1] : insert[2]]
+                value = value[:start] + added + value[end:]
+        return value
 
     def blobs(self, ids, addresses):
         for id, address in zip(ids, addresses, strict=True):

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from elsewhen.eventstore import Refused, Store, history, now
+from elsewhen.eventstore import Refused, Store, history, now, remove_commits
 from elsewhen.eventstore.audit import prune, stats, thread_stats, verify
 
 from .histories import dump, line, step, tag
@@ -111,3 +111,15 @@ def test_stats_say_where_the_bytes_are(store):
     assert (one.commits, one.events, next(iter(one.keys))) == (20, 20, "log")
     prune(store, keep_last=1)
     assert thread_stats(store.thread("order")).stored < one.stored
+
+
+def test_a_commit_checked_out_during_a_prune_is_spared(store, monkeypatch):
+    line(store, "order", 4)
+
+    def after_a_checkout(thread, *arguments, **options):
+        history.checkout(thread, "HEAD~2")
+        return remove_commits(thread, *arguments, **options)
+
+    monkeypatch.setattr("elsewhen.eventstore.audit.pruning.remove_commits", after_a_checkout)
+    (done,) = prune(store, keep_last=1)
+    assert counts(store) == [1, 3] and len(done.commits) == 2
