@@ -1,0 +1,86 @@
+// One thread's commits and branches, kept up to date by long polling, and laid out in lanes.
+
+import { callThread } from "./api.js";
+
+const MAX_LANES = 8;
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+export class History {
+  /** Oldest first. Each gets its `row`, and the `line` that it stands on. */
+  commits = [];
+  /** Unbranched runs of commits: `{lane, colour, from, first, last}`, where `from` is the commit forked. */
+  lines = [];
+  byHash = new Map();
+  /** The server's last answer: status, head, branch, branches, tags, graph and run. */
+  now = null;
+  #stop = new AbortController();
+
+  constructor(name, onChange, onError) {
+    this.name = name;
+    this.#follow(onChange, onError);
+  }
+
+  call = (path, options) => callThread(this.name, path, { signal: this.#stop.signal, ...options });
+
+  close = () => this.#stop.abort();
+
+  async #follow(onChange, onError) {
+    let query = {};
+    while (!this.#stop.signal.aborted) {
+      try {
+        const { commits, reset, ...now } = await this.call("tree", { query });
+        const changed = now.cursor !== query.after;
+        this.now = now;
+        this.commits = reset ? commits : this.commits.concat(commits);
+        query = { after: now.cursor, wait: 25 };
+        if (reset || commits.length) this.#layOut();
+        if (changed) onChange();
+        await pause(100);
+      } catch (error) {
+        if (this.#stop.signal.aborted) return;
+        query = {};
+        onError(error);
+        await pause(2000);
+      }
+    }
+  }
+
+  #layOut() {
+    this.byHash = new Map(this.commits.map((commit) => [commit.hash, commit]));
+    const byId = new Map(this.commits.map((commit) => [commit.id, commit]));
+    this.lines = [];
+    this.commits.forEach((commit, row) => {
+      commit.row = row;
+      const parent = commit.ns ? byId.get(commit.within) : this.byHash.get(commit.parent);
+      if (commit.ns) commit.line = parent?.line;
+      else if (parent && parent.line.last === parent) (commit.line = parent.line).last = commit;
+      else
+        this.lines.push(
+          (commit.line = { from: parent, first: commit, last: commit, colour: this.lines.length % 6 }),
+        );
+    });
+    const takenUntil = [];
+    for (const line of this.lines) {
+      const top = (line.from ?? line.first).row;
+      const free = takenUntil.findIndex((row) => row < top);
+      line.lane = free >= 0 ? free : Math.min(takenUntil.length, MAX_LANES - 1);
+      takenUntil[line.lane] = Math.max(takenUntil[line.lane] ?? 0, line.last.row);
+    }
+    this.lanes = takenUntil.length;
+  }
+
+  /** The commit that a hash or branch names; the head if there is no name. */
+  find = (name) =>
+    this.byHash.get(
+      name ? (Object.hasOwn(this.now.branches, name) ? this.now.branches[name] : name) : this.now.head,
+    );
+
+  /** The branch that a commit was made on. */
+  branchOf(commit) {
+    const tip = commit.line?.last.hash;
+    return Object.keys(this.now.branches).find((name) => this.now.branches[name] === tip);
+  }
+
+  /** Whether anything has been run or edited from this commit. */
+  hasFuture = (commit) => this.commits.some((other) => other.parent === commit.hash);
+}
