@@ -9,7 +9,7 @@ from typing import Any
 from .backends import Transaction
 from .checkpoints import Checkpoint
 from .drafts import Draft
-from .errors import Erased
+from .errors import Erased, Refused
 from .framing import frame, pack
 from .index import Names, Summary, ThreadIndex, read_summary
 from .journal import LINK_BYTES, Entry, EntryKind, first_link, journal_key, journal_row
@@ -93,7 +93,10 @@ class Ledger:
         """Write the thread's next record and its header, but no index rows. Returns its position."""
         summary, source = index.summary, index.pack
         position, sequence = summary.length + 1, self._sequence + 1
-        flat = pack(entry)
+        try:
+            flat = pack(entry)
+        except UnicodeEncodeError as error:
+            raise Refused(f"{error.object!r} is not valid text") from None
         key = source.record_key(position)
         record = frame(key, (flat, addresses, pieces))
         payload = source.hash(b"entry\0", flat)
