@@ -28,7 +28,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, store):
-    """Serves the store and opens the page. Any script error or breach of the content policy fails the test."""
+    """Serves the store and opens the page. A script error or content policy breach fails the test."""
     faults = []
 
     def note(message):

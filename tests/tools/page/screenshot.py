@@ -27,10 +27,15 @@ def tell_the_story(store):
 
 if __name__ == "__main__":
     picture = Path(__file__).parents[3] / "docs" / "page.png"
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), Store.open(".elsewhen") as store:
-        with running(create_app(store, {"mortgage": tell_the_story(store)})) as url, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1400, "height": 800}, device_scale_factor=1.5)
-            page.goto(url)
-            page.get_by_role("button", name="Verified").wait_for()
-            page.locator(".diagram").wait_for()
-            page.screenshot(path=picture)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        Store.open(".elsewhen") as store,
+        running(create_app(store, {"mortgage": tell_the_story(store)})) as url,
+        chromium() as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1400, "height": 800}, device_scale_factor=1.5)
+        page.goto(url)
+        page.get_by_role("button", name="Verified").wait_for()
+        page.locator(".diagram").wait_for()
+        page.screenshot(path=picture)
