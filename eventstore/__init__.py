@@ -34,6 +34,7 @@ from .errors import (
     did_you_mean,
     require_extra,
 )
+from .identity import postgres_address
 from .index import Ref, Summary
 from .leases import Lease
 from .objects import NOTHING, Commit, Event, EventKind, new_checkpoint_id, now
@@ -87,6 +88,7 @@ __all__ = [
     "erase_thread",
     "new_checkpoint_id",
     "now",
+    "postgres_address",
     "pull",
     "push",
     "register",

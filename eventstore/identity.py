@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 from attrs.validators import in_, instance_of, optional
@@ -14,6 +15,9 @@ from .backends import Backend, Transaction
 from .backends.lmdb import LmdbBackend
 from .errors import Damaged, NotAStore, Refused, WrongKey, require_extra
 from .framing import MALFORMED, frame, unframe
+
+if TYPE_CHECKING:
+    from .backends.postgres_url import Address
 
 FORMAT = 1
 SHORTEST_KEY = 16
@@ -43,6 +47,14 @@ def open_backend(location: str | os.PathLike[str], *, create: bool) -> tuple[Bac
 
     backend = PostgresBackend(str(location), create=create)
     return backend, backend.location
+
+
+def postgres_address(url: str) -> Address:
+    """A `postgresql://` URL's parameters. As text it has no password, and neither has any error."""
+    require_extra("postgres", "psycopg")
+    from .backends.postgres_url import read_url
+
+    return read_url(url)
 
 
 def read_identity(backend: Backend, location: str) -> Identity:

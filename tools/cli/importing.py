@@ -57,8 +57,9 @@ def _import_bundle(path: str, actor: str, location: str | None, as_json: bool) -
 def _import_checkpoints(source: str, threads: list[str] | None, location: str | None, as_json: bool) -> None:
     from elsewhen.eventstore.audit import file_size
 
-    from ..langgraph import IncompleteImport, import_checkpoints
+    from ..langgraph import IncompleteImport, check_source, import_checkpoints
 
+    check_source(source)  # So that a mistyped name makes no empty store.
     with open_store(location, create=True) as store:
         try:
             with progress("Importing") as report:

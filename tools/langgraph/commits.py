@@ -6,6 +6,7 @@ The user's keys are the commit's state and the caller's metadata its metadata. A
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -57,7 +58,10 @@ class Parts:
         values: dict[str, Any] = {}
         internal: dict[str, Any] = {}
         for channel, value in checkpoint["channel_values"].items():
-            (values if is_state(channel) else internal)[channel] = value
+            if is_state(channel):
+                values[channel] = value
+            else:  # The next step adds to a join's set in place.
+                internal[channel] = _join_as_it_is(value) if channel.startswith("join:") else value
         rest["channel_values"] = internal
         callers = dict(metadata)
         own = {key: callers.pop(key) for key in _OWN_METADATA if key in callers}
@@ -99,6 +103,11 @@ class Parts:
             return (datetime.fromisoformat(self.bookkeeping["checkpoint"]["ts"]) - _EPOCH) // _MICROSECOND
         except (KeyError, TypeError, ValueError):
             return now()
+
+
+def _join_as_it_is(value: Any) -> Any:
+    """A deferred join is a pair of its set and a flag."""
+    return tuple(map(copy, value)) if type(value) is tuple else copy(value)
 
 
 def _implied(time: int, source: str, step: int, enclosing: Mapping[str, str]) -> tuple[str, dict[str, Any]]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, writes_sort_key
 from langgraph.checkpoint.serde.types import TASKS
 
-from elsewhen.eventstore import NotAStore, NotFound, StorageFailure, require_extra
+from elsewhen.eventstore import NotAStore, NotFound, StorageFailure, postgres_address
 
 from .commits import config_of
 from .serialized import Deserializer
@@ -73,6 +73,12 @@ def open_source(location: Location, threads: Sequence[str] | None) -> Iterator[S
         raise NotAStore(f"cannot import from {scheme}://", hint)
     with opened as source:
         yield source
+
+
+def check_source(location: str | os.PathLike[str]) -> None:
+    """Raise unless there is a checkpoint database at `location`."""
+    with open_source(location, None):
+        pass
 
 
 class _Saver:
@@ -202,12 +208,8 @@ class _Postgres(_Tables):
 
 @contextmanager
 def _open_postgres(url: str) -> Iterator[Source]:
-    require_extra("postgres", "psycopg")
+    address = postgres_address(url)
     import psycopg
-
-    from elsewhen.eventstore.backends.postgres_url import read_url
-
-    address = read_url(url)
 
     def query(connection: psycopg.Connection[Any], statement: str, values: Sequence[Any]) -> list[Any]:
         try:

@@ -246,6 +246,8 @@ def test_a_database_without_checkpoints_is_named(store, postgres_url):
 def test_the_verb_reports_sizes_and_takes_a_bundle(old, path, tmp_path):
     fill(old)
     first, second, bundle = tmp_path / "first", tmp_path / "second", tmp_path / "t.bundle"
+    assert "no file" in elsewhen("import", tmp_path / "typo.db", "--store", first, code=1).err
+    assert not first.exists()
     assert "in the source" in elsewhen("import", path, "--store", first).out
     assert elsewhen("import", path, "t", "--store", first, "--json").json["added"] == 0
     elsewhen("export", "t", "-o", bundle, "--store", first)
