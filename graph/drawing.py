@@ -60,6 +60,17 @@ class Drawing:
             lines += ["classDef default fill:#eef2ff,color:#1e293b", "classDef terminal fill:#c7d2fe"]
         return "graph TD;\n" + "".join(f"\t{line}\n" for line in lines)
 
+    def draw_ascii(self) -> str:
+        """A line for each edge, dotted if it is conditional."""
+        width = max(len(edge.source) for edge in self.edges)
+        return "\n".join(
+            f"{source:>{width}} {'..>' if conditional else '-->'} {target}{f'  ({label})' if label else ''}"
+            for source, target, label, conditional in self.edges
+        )
+
+    def print_ascii(self) -> None:
+        print(self.draw_ascii())
+
     def draw_svg(self) -> str:
         return picture({node.id: [node.name, *_notes(node)] for node in self.nodes.values()}, self.edges)
 
@@ -74,7 +85,7 @@ class Drawing:
         return png
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        return {"image/svg+xml": self.draw_svg(), "text/plain": self.draw_mermaid(with_styles=False)}
+        return {"image/svg+xml": self.draw_svg(), "text/plain": self.draw_ascii()}
 
     def _mermaid_nodes(self, prefix: str) -> Iterator[str]:
         inside = [node for node in self.nodes.values() if node.id.startswith(prefix)]

@@ -45,6 +45,13 @@ def preparer(reducer: object) -> Callable[[Any], Any] | None:
     return _prepare if getattr(function, "__name__", None) == "add_messages" else None
 
 
+def as_shown(given: Any, prepared: Any) -> Any:
+    """A write as streams show it: the prepared messages, but a dict stays a dict, with its new id."""
+    if isinstance(given, list):
+        return list(map(as_shown, given, prepared))
+    return {**given, "id": prepared.id} if isinstance(given, dict) and hasattr(prepared, "id") else prepared
+
+
 def new_message_id() -> str:
     return f"lc_{uuid.uuid4()}"
 

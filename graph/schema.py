@@ -105,6 +105,8 @@ class Schema:
         if isinstance(update, dict):
             return list(update.items())
         cls: Any = type(update)
+        if hasattr(cls, "ainvoke"):
+            raise InvalidUpdateError(f"Expected dict, got a {cls.__name__}: invoke it, and return its result")
         if _is_pydantic(cls):
             return _model_writes(update)
         if keys := _keys_of(cls):

@@ -57,8 +57,7 @@ class Design:
 
     @property
     def pauses(self):
-        inside = any(step.questions or (step.inner and step.inner.pauses) for step in self.steps)
-        return bool(self.before or self.after or inside)
+        return bool(self.before or self.after or any(step.questions for step in self.steps))
 
     def subgraphs(self):
         return [each for step in self.steps if step.inner for each in (step.inner, *step.inner.subgraphs())]
@@ -99,7 +98,7 @@ def designs(draw, prefix="", depth=2, outside=()):
             defer=draw(rarely(st.just(True), False, 6)),
             inner=inner,
             escapes=draw(rarely(st.sampled_from(outside), None, 6)) if outside and not inner else None,
-            unsaved=bool(inner) and not inner.pauses and draw(st.booleans()),
+            unsaved=bool(inner) and not (inner.pauses or inner.subgraphs()) and draw(st.booleans()),
             called=bool(inner) and draw(st.booleans()),
         )
         steps.append(step)

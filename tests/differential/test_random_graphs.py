@@ -121,7 +121,7 @@ class Pair:
             self.compare()
 
     def loses_work_there(self, at, as_node):
-        """Whether this is one of the edits in which LangGraph drops scheduled work, or that it refuses."""
+        """Whether this is one of the edits in which LangGraph drops or repeats work, or that it refuses."""
         history = self.theirs.history()
         target = history[-1 if at is None else at]
         pending = [task["name"] for task in target["tasks"]]
@@ -131,8 +131,9 @@ class Pair:
             return len(pending) > 1 and as_node in pending
         if target["source"] != "loop":
             return True
-        writers = [task["name"] for task in history[target["parent"]]["tasks"]]
-        return len(writers) > 1 or any(step.goto for step in self.design.steps if step.name in writers)
+        writer, *others = history[target["parent"]]["tasks"]
+        commands = [step.name for step in self.design.steps if step.goto]
+        return bool(others) or writer["name"] in commands or writer["path"][0] == "__pregel_push"
 
     def fail(self, pick):
         """Start a run in which one node fails, then mend it and go on."""

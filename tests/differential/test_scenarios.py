@@ -245,6 +245,14 @@ def a_subgraph_asks_again_after_a_breakpoint(api):
     return side.run(None)["seen"]["trail"]
 
 
+@different(theirs=("b",), ours=())
+def a_run_that_ended_in_a_send_is_edited(api):
+    side = Side(api, Design((Step("a", sends=("b",)), Step("b")), ("a",)))
+    side.run({"trail": []})
+    side.edit({"note": "checked"}, None, None)
+    return side.head()["next"]
+
+
 @pytest.mark.parametrize("scenario", ALIKE)
 def test_engines_agree(scenario):
     assert scenario(elsewhen) == scenario(LANGGRAPH)

@@ -54,6 +54,15 @@ def test_json_lists_nodes_and_edges():
     ]
 
 
+def test_a_terminal_gets_a_line_for_each_edge(capsys):
+    office().get_graph().print_ascii()
+    assert capsys.readouterr().out.splitlines()[:3] == [
+        "__start__ --> check",
+        "    check ..> decide",
+        "    check ..> file  (True)",
+    ]
+
+
 def test_xray_opens_as_many_levels_as_asked():
     outer = StateGraph(State).add_node("office", office()).add_edge(START, "office").compile()
     assert "office:file" in outer.get_graph(xray=1).nodes

@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tracers.context import register_configure_hook
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 
-from elsewhen.graph import END, START, TAG_NOSTREAM, MessagesState, StateGraph
+from elsewhen.graph import END, START, TAG_NOSTREAM, InvalidUpdateError, MessagesState, StateGraph
 
 HELLO = {"messages": ["hello"]}
 
@@ -92,6 +92,11 @@ def test_runnables_serve_as_nodes_and_routers():
     app = builder.add_conditional_edges("chain", enough).compile()
     for result in (app.invoke(HELLO), asyncio.run(app.ainvoke(HELLO))):
         assert [message.content for message in result["messages"]] == ["hello", "good day", "good day"]
+
+
+def test_a_runnable_that_a_node_forgot_to_invoke_is_not_dropped():
+    with pytest.raises(InvalidUpdateError, match="invoke it"):
+        one_node(lambda state: model()).invoke(HELLO)
 
 
 def test_tokens_stream_once_with_their_node():
