@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import reprlib
 from collections.abc import Collection
 from functools import lru_cache
@@ -14,6 +13,7 @@ from ..blobs import Blob
 from . import messages
 from .classes import full_name, layout_of, note_written
 from .errors import Unfit, UnstorableValue
+from .interpreter import referents
 from .layouts import Layout
 from .shapes import Inert, Kind, Shape
 from .standard import FORM_OF_CLASS
@@ -35,9 +35,7 @@ def encode(value: Any, key: str = "value") -> Blob:
         return Blob(TEXT + value.encode("utf-8", "surrogatepass"))
     if cls is list:
         return Blob(LIST + encode_items(value, key))
-    flat = (
-        cls is bytes or cls is int or (cls is dict and SCALARS.issuperset(map(type, gc.get_referents(value))))
-    )
+    flat = cls is bytes or cls is int or (cls is dict and SCALARS.issuperset(map(type, referents(value))))
     return Blob(VALUE + pack(value if flat else _lowered(value, key, 0)))
 
 
@@ -122,7 +120,7 @@ class _Lowering:
 
     def _is_plain(self, container: Any, depth: int) -> bool:
         """Whether msgpack keeps all of a list or dict exactly. Checks a whole level at a time, in C."""
-        level = gc.get_referents(container)  # A dict's keys are among these unless all are exactly str.
+        level = referents(container)  # A dict's keys are among these unless all are exactly str.
         count = len(level)
         self._count += count
         most = max(1_000_000, 32 * count)
@@ -135,7 +133,7 @@ class _Lowering:
             if count > most or depth >= MAX_DEPTH:  # Perhaps a cycle: only the full walk can tell.
                 self._hopeful = False
                 return False
-            level = gc.get_referents(*nested)
+            level = referents(*nested)
         self._count += count - len(container)
         return True
 

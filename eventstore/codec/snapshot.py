@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from ctypes import string_at
 from enum import Enum
-from gc import get_referents
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 from .classes import layout_if_any
 from .encoder import encode_items
 from .errors import UnstorableValue
+from .interpreter import identities, referents
 from .layouts import ModelLayout, NamedTupleLayout, ObjectLayout
 from .shapes import Inert
 from .standard import FORM_OF_CLASS
@@ -21,24 +20,17 @@ from .wire import SCALARS
 IMMUTABLE = SCALARS | {cls for cls, form in FORM_OF_CLASS.items() if form.immutable}
 
 
-def _identities(objects: list[Any]) -> bytes:
-    """The `id` of each object, copied at once from where a tuple keeps them: six times as fast as `is`."""
-    row = tuple(objects)
-    return string_at(id(row) + tuple.__basicsize__, tuple.__itemsize__ * len(row))
-
-
 def same(these: list[Any], those: list[Any]) -> bool:
     """Whether two lists hold the very same objects."""
     if len(these) != len(those):
         return False
-    return all(map(is_, these, those)) if len(these) < 64 else _identities(these) == _identities(those)
+    return all(map(is_, these, those)) if len(these) < 64 else identities(these) == identities(those)
 
 
 class Snapshot:
     """What every mutable object within some storable values held at one moment.
 
-    The collector's `get_referents` lists, in C, all that an object points to: items, slots, `__dict__`
-    and class. It omits a dict's keys if they are all exactly `str`, and those are safe to compare with `==`.
+    It keeps each object's `referents`. The keys that those omit are safe to compare with `==`.
     Everything lies in flat lists, so checking runs no Python code per object.
     """
 
@@ -65,8 +57,8 @@ class Snapshot:
         self.opaque: list[tuple[Any, bytes | None]] = []
         while level := [value for value in values if type(value) not in IMMUTABLE]:
             values = self._add(level)
-        self.held = get_referents(*self.holders)  # Kept alive, so that no other object takes their ids.
-        self.identities = _identities(self.held)
+        self.held = referents(*self.holders)  # Kept alive, so that no other object takes their ids.
+        self.identities = identities(self.held)
         self.sizes = list(map(len, self.sized))
         self.keys = list(chain.from_iterable(self.dicts))
         self.sets_then = list(map(set.copy, self.sets))
@@ -84,7 +76,7 @@ class Snapshot:
                 self.sized.append(value)
                 if cls is dict:
                     self.dicts.append(value)
-                below += get_referents(value)
+                below += referents(value)
             elif cls is tuple or cls is frozenset:
                 below += value
             elif cls in (OrderedDict, defaultdict, Counter, deque):
@@ -134,7 +126,7 @@ class Snapshot:
     def intact(self) -> bool:
         """True proves that nothing changed. False may also mean that something gave way to its equal."""
         if self.holders and not (
-            _identities(get_referents(*self.holders)) == self.identities
+            identities(referents(*self.holders)) == self.identities
             and list(map(len, self.sized)) == self.sizes
             and list(chain.from_iterable(self.dicts)) == self.keys
             and self.sets == self.sets_then

@@ -1,4 +1,6 @@
 import dataclasses
+import gc
+import struct
 from collections import OrderedDict
 
 import numpy
@@ -6,7 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from elsewhen.eventstore import Tracker, UnstorableValue, decode, encode, register
-from elsewhen.eventstore.codec import encoder
+from elsewhen.eventstore.codec import encoder, interpreter
 from tests.properties.values import Colour, Note, Profile, Slotted
 
 
@@ -49,6 +51,7 @@ MUTATIONS = {
     "array": (numpy.zeros(2), lambda v: set_first(v, 1)),
     "registered class": (Account(1), lambda v: setattr(v, "balance", 2)),
     "new attribute": (Note(1), lambda v: setattr(v, "more", 1)),
+    "inside an attribute": (Note(1, [[]]), lambda v: v.tags[0].append(1)),
     "slot": (Slotted(1), lambda v: setattr(v, "first", 2)),
     "value changes slot": (Sparse(), move_to_the_empty_slot),
     "fields_set": (Profile(about=1), lambda v: setattr(v, "age", v.age)),
@@ -155,3 +158,31 @@ def test_a_value_spoilt_in_place_can_still_be_replaced():
     assert not tracker.intact()
     assert tracker.update(["fresh"])
     assert decode(tracker.blob) == ["fresh"]
+
+
+def test_the_dict_of_a_living_instance_is_stored_and_watched_like_any_other():
+    note = Note(bytearray(b"a"), [(1, 2)])
+    for value in (vars(note), [vars(note)] * 9):
+        assert repr(decode(encode(value))) == repr(value)
+        tracker = Tracker(value, "key")
+        note.tags.append(3)
+        assert not tracker.intact()
+
+
+def test_a_collector_that_cannot_see_into_dicts_is_noticed_and_mended(monkeypatch):
+    real = gc.get_referents
+    monkeypatch.setattr(gc, "get_referents", lambda one: [] if type(one) is dict else real(one))
+    assert not interpreter._collector_sees_attributes()
+    assert interpreter._referents_mended({"a": 1, "b": 2}, [3], []) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("length", [0, 1, 21, 5000])
+def test_identities_are_the_objects_ids(length):
+    objects = [[] for _ in range(length)]
+    assert struct.unpack(f"{length}P", interpreter.identities(objects)) == tuple(map(id, objects))
+
+
+def test_another_layout_of_tuples_is_noticed(monkeypatch):
+    real = interpreter.string_at
+    monkeypatch.setattr(interpreter, "string_at", lambda address, size: real(address - 8, size))
+    assert not interpreter._tuples_hold_ids()
