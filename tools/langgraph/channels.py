@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -18,6 +19,7 @@ _USERS_OWN = ("__root__", "__end__", "__previous__")  # A bare state, and what a
 _NODE_IN_PATH = re.compile(rf"~{_PULL}, (.*?)(?:, \d{{10}}|, node_error_handler|$)|~{_PUSH}, (\d+)")
 
 
+@lru_cache(maxsize=4096)
 def is_state(channel: str) -> bool:
     """Whether a channel holds the user's data, and not LangGraph's scheduling."""
     if channel.startswith("__"):

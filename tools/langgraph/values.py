@@ -21,8 +21,10 @@ _SERIALIZER = JsonPlusSerializer()
 
 def to_blob(value: Any, key: str) -> Blob:
     for _ in range(_ATTEMPTS):
-        with suppress(RuntimeError):  # A node resized a dict or set while it was being read.
+        try:
             return _encode_as_accepted(value, key)
+        except RuntimeError:  # A node resized a dict or set while it was being read.
+            continue
     return _encode_as_accepted(value, key)
 
 

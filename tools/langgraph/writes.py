@@ -23,6 +23,7 @@ from .values import same_bytes, to_blob
 
 CALLER = "00000000-0000-0000-0000-000000000000"
 """The task id of a `Command` given as input."""
+_RETURN = "__return__"
 _UPDATE_PATH = f"~{INTERRUPT}"
 
 
@@ -41,6 +42,8 @@ class Batch:
     error: tuple[str, Blob] | None = None
     questions: Sequence[tuple[str | None, Blob]] = ()
     answer: Blob | None = None
+    returned: Blob | None = None
+    """What a `@task` returned."""
 
     @classmethod
     def of(cls, writes: Iterable[tuple[str, Any]], task: str, path: str, actor: str | None = None) -> Batch:
@@ -61,6 +64,9 @@ class Batch:
             text = value if isinstance(value, str) else repr(value)
             self.error = text.encode(errors="replace").decode(), to_blob(value, "the error")
             return text if isinstance(value, BaseException) else value
+        if channel == _RETURN:
+            self.returned = to_blob(value, "the task's result")
+            return None
         if channel == INTERRUPT:
             self.questions = [
                 (asked.id, to_blob(asked.value, "the question"))
@@ -73,11 +79,16 @@ class Batch:
             self.answer = to_blob(value[-1] if is_all_so_far else value, "the answer")
         return value
 
+    @property
+    def _slot(self) -> str:
+        """The attachment for `returned`. A task that was cancelled as it returned also has an error."""
+        return "value" if self.error is None else "returned"
+
     def is_carried_by(self, event: Event) -> bool:
-        control = event.attachments.get("control")
         return (
             (event.task, event.details.get("channels")) == (self.task, self.channels)
-            and same_bytes(control, self.control)
+            and same_bytes(event.attachments.get("control"), self.control)
+            and (self.returned is None or same_bytes(event.attachments.get(self._slot), self.returned))
             and [blob.data for _, blob in event.writes] == [blob.data for _, blob in self.writes]
         )
 
@@ -117,6 +128,8 @@ class Batch:
             details["children"] = dict(children)
         if self.control is not None:
             attachments["control"] = self.control
+        if self.returned is not None:
+            attachments[self._slot] = self.returned
         return [
             Event(
                 kind,
@@ -190,4 +203,8 @@ def _carried(
 ) -> Iterator[tuple[str, Any]]:
     state = (decode(blob) for _, blob in event.writes)
     control = iter(decode(event.attachments["control"]) if "control" in event.attachments else ())
-    return ((channel, next(state if is_state(channel) else control, None)) for channel in channels)
+    for channel in channels:
+        value = next(state if is_state(channel) else control, None)
+        if channel == _RETURN:
+            value = decode(event.attachments.get("returned") or event.attachments["value"])
+        yield channel, value

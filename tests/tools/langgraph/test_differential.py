@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
-from elsewhen.eventstore import Store, audit
+from elsewhen.eventstore import Store, audit, history
 from elsewhen.tools.langgraph import ElsewhenSaver
 from tests.differential.designs import START, designs
 from tests.differential.sides import LANGGRAPH, Side
@@ -55,6 +55,15 @@ class Saved(Side):
         return self.run(inputs.get(name), at)
 
 
+def assert_the_tools_agree(thread, side):
+    """What is derived without the graph is what LangGraph derives with it."""
+    scheduled = [[task.name for task in snapshot.tasks] for snapshot in side.snapshots()]
+    assert [list(found.commit.next) for found in thread.history(oldest_first=True)] == scheduled
+    assert {asked.id for asked in history.status(thread).questions} == {
+        asked.id for asked in side.questions()
+    }
+
+
 @settings(max_examples=settings().max_examples // 2)
 @given(designs(), st.lists(moves, max_size=5), st.sampled_from(["sync", "async", "exit"]), st.booleans())
 def test_savers_agree(design, script, durability, asynchronous):
@@ -71,4 +80,5 @@ def test_savers_agree(design, script, durability, asynchronous):
             if outcome and "error" in outcome:  # Which of its siblings had finished is a matter of timing.
                 break
             assert (ours.history(), ours.head()) == (theirs.history(), theirs.head())
+            assert_the_tools_agree(store.thread("t"), ours)
     assert not audit.verify(store).findings

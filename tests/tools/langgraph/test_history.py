@@ -1,6 +1,7 @@
 """What the tools see of a thread that real LangGraph ran, and what it does after they have moved it."""
 
 import pytest
+from langgraph.func import entrypoint, task
 from langgraph.types import Command
 
 from elsewhen.eventstore import audit, history
@@ -64,6 +65,19 @@ def test_status_follows_questions_answers_and_errors(store, saver):
     assert authors(store)[-1] == [("question", "ask"), ("answer", "ask"), ("write", "ask")]
     (failure,) = history.status(store.thread("t")).failures
     assert (failure.node, failure.error) == ("pay", "ZeroDivisionError('division by zero')")
+
+
+def test_what_a_task_of_the_functional_api_returned_is_shown(store, saver):
+    double = task(lambda number: 2 * number, name="double")
+
+    @entrypoint(checkpointer=saver)
+    def total(number):
+        return double(number).result() + 1
+
+    total.invoke(21, T)
+    head = store.thread("t").head()
+    assert history.values(head)["__end__"] == 43
+    assert [history.view(r)["attachments"].get("value") for r in head.events()] == [None, 42]
 
 
 def test_a_change_in_place_is_recorded_as_one(store, saver):
