@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from .blueprint import Action
-from .drivers import SyncDriver, T, finish
+from .drivers import POOL_WIDTH, SyncDriver, T, finish
 from .jobs import Job
 
 _ON_A_THREAD = SyncDriver()
@@ -25,6 +25,8 @@ class AsyncDriver:
         self._running: dict[asyncio.Future[None], Job] = {}
         self._queued: list[Job] = []
         self._done: list[Job] = []
+        self._unwanted: set[Job] = set()
+        """Jobs that must not start when a thread comes free for them."""
         self._wake: asyncio.Future[None] | None = None
 
     async def blocking(self, function: Callable[..., T], /, *arguments: Any) -> T:
@@ -55,11 +57,17 @@ class AsyncDriver:
         job = self._queued.pop()
         future: asyncio.Future[None]
         if job.only_blocks:
-            future = self._loop.run_in_executor(None, copy_context().run, _perform, job)
+            future = self._loop.run_in_executor(None, copy_context().run, self._perform, job)
         else:
             future = self._loop.create_task(job.perform(self))
         self._running[future] = job
         future.add_done_callback(self._on_done)
+
+    def _perform(self, job: Job) -> None:
+        if job in self._unwanted:
+            job.error = asyncio.CancelledError()
+        else:
+            finish(job.perform(_ON_A_THREAD))
 
     def _on_done(self, future: asyncio.Future[None]) -> None:
         job = self._running.pop(future)
@@ -80,6 +88,7 @@ class AsyncDriver:
 
     async def stop(self, patient: bool) -> list[Job]:
         self._queued = []
+        self._unwanted = set(list(self._running.values())[POOL_WIDTH if patient else 0 :])
         tasks = [future for future in self._running if isinstance(future, asyncio.Task)]
         for task in tasks:
             task.cancel()
@@ -115,10 +124,6 @@ class AsyncDriver:
                 task.result()
             raise
         task.result()
-
-
-def _perform(job: Job) -> None:
-    finish(job.perform(_ON_A_THREAD))
 
 
 def _mark_end(chunks: asyncio.Queue[Any], task: object) -> None:

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 
 from elsewhen.eventstore import NotFound, Store
 
-from .blueprint import Blueprint
+from .blueprint import Blueprint, Node
 from .configs import merged, thread_name
 from .drivers import SyncDriver, finish
 from .editing import edit
@@ -25,7 +25,7 @@ from .runnable import RunnableMethods
 from .schema import ROOT
 from .snapshots import Location, StateSnapshot, read_history, read_state
 from .streams import reader
-from .types import All, Config, ContextT, StateT, StateUpdate, StreamMode
+from .types import START, All, Config, ContextT, StateT, StateUpdate, StreamMode
 
 if TYPE_CHECKING:
     from .async_driver import AsyncDriver
@@ -64,6 +64,10 @@ class CompiledStateGraph(RunnableMethods, Generic[StateT, ContextT, InputT, Outp
         self.interrupt_before_nodes, self.interrupt_after_nodes = interrupt_before, interrupt_after
         self.config: Config | None = None
         self.stream_mode: StreamMode = "updates"
+
+    @property
+    def nodes(self) -> dict[str, Node | None]:
+        return {START: None, **self.blueprint.nodes}
 
     def invoke(
         self,

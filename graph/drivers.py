@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
+POOL_WIDTH = min(32, (os.cpu_count() or 1) + 4)
+"""The default size of Python's thread pools."""
 
 
 class Abandoned(BaseException):
@@ -106,7 +108,7 @@ class SyncDriver:
         if self._pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
-            self._width = limit or min(32, (os.cpu_count() or 1) + 4)
+            self._width = limit or POOL_WIDTH
             self._pool = ThreadPoolExecutor(self._width, "elsewhen-task")
         self._futures = [self._pool.submit(copy_context().run, self._work, job) for job in jobs]
 

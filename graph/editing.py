@@ -233,7 +233,9 @@ class Editor:
             ]
             details = {"keeps": True} if remaining or ending else {}
             events.append(
-                edit_event(cursor, job.result, job.task.node, tasks[0].id if tasks else None, details)
+                edit_event(
+                    cursor, job.result, job.task.node, tasks[0].id if tasks and self._live else None, details
+                )
             )
         for jobs in (siblings, edits):
             cursor.state.merge([write for job in jobs for write in job.writes])

@@ -11,6 +11,7 @@ from elsewhen.eventstore import Blob, Event, decode, encode
 
 from .agenda import STORED, Parcel, Target
 from .errors import InvalidUpdateError, ParentCommand
+from .messages import as_shown
 from .program import Program
 from .schema import ROOT, Schema, Write
 from .types import END, Command, Overwrite, Send
@@ -20,7 +21,7 @@ from .types import END, Command, Overwrite, Send
 class Result:
     writes: Sequence[Write] = ()
     shown: Sequence[Write] = ()
-    """The writes as the node spelled them, for streams: a message may still be a tuple here."""
+    """The writes as streams show them: a message that the node gave as a dict is still one here."""
     goto: Sequence[Target] = ()
     ignored: Sequence[str] = ()
     blobs: Sequence[tuple[str, Blob]] = ()
@@ -50,16 +51,26 @@ def read_output(
     else:
         writes, destinations = _take_apart(schema, output)
         goto = targets_of(program, destinations, saved)
-    result = Result(writes, writes, goto)
     for key, _ in writes:
         if key not in known or key in program.reducers:
-            result.ignored = [
-                ascii(key) if type(key) is not str else key for key, _ in writes if key not in known
-            ]
-            result.shown = [write for write in writes if write[0] in known]
-            result.writes = [(key, _prepared(program, key, value)) for key, value in result.shown]
-            break
-    return result
+            return _sifted(program, known, writes, goto)
+    return Result(writes, writes, goto)
+
+
+def _sifted(
+    program: Program, known: Mapping[str, Any], writes: list[Write], goto: Sequence[Target]
+) -> Result:
+    kept: list[Write] = []
+    shown: list[Write] = []
+    ignored: list[str] = []
+    for key, given in writes:
+        if key in known:
+            value = _prepared(program, key, given)
+            kept.append((key, value))
+            shown.append((key, as_shown(given, value) if key in program.preparers else given))
+        else:
+            ignored.append(key if type(key) is str else ascii(key))
+    return Result(kept, shown, goto, ignored)
 
 
 def _take_apart(schema: Schema, output: Any) -> tuple[list[Write], list[Any]]:

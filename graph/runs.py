@@ -279,10 +279,8 @@ class Run:
                 [job for job in self.jobs if job.finished and (job.logged or not job.follows)]
             )
             if streams.shows_any(done):
-                values, self._has_output = (
-                    state.preview([write for job in done for write in job.writes]),
-                    True,
-                )
+                values = state.preview([write for job in done for write in job.writes])
+                self._has_output = True
                 streams.values(values)
             if not interrupts:
                 streams.paused(())

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from elsewhen.eventstore import Store
-from elsewhen.eventstore.backends.memory import MemoryBackend
+from elsewhen.eventstore import MemoryBackend, Store
 
 from .errors import refuse_options
 

@@ -86,6 +86,15 @@ def test_standing_in_at_an_old_step_runs_the_siblings_again(store):
     assert (graph.invoke(None, fork)["trail"], calls) == (["hand", "a"], ["a", "a"])
 
 
+def test_an_edit_of_an_abandoned_step_is_not_shown_as_its_result(store):
+    graph = line(q=ask("q")).compile(checkpointer=store)
+    graph.invoke({}, head())
+    pause = graph.get_state(head())
+    graph.invoke({}, head())
+    graph.update_state(pause.config, {"note": 1}, as_node="q")
+    assert graph.get_state(pause.config) == pause
+
+
 @pytest.mark.parametrize(
     ("as_node", "values", "source", "next"),
     [

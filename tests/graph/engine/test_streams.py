@@ -7,10 +7,13 @@ from elsewhen.graph import (
     END,
     START,
     Command,
+    MessagesState,
+    Send,
+    StateGraph,
     get_stream_writer,
     interrupt,
 )
-from tests.graph.rules.graphs import fan, head, line, mark
+from tests.graph.rules.graphs import Trail, fan, head, line, mark
 
 from .support import failing
 
@@ -118,6 +121,36 @@ def test_a_cancelled_run_keeps_finished_tasks_and_frees_its_answer(store):
         return await graph.ainvoke(Command(resume="second"), head())
 
     assert (asyncio.run(scenario())["trail"], calls) == (["done", "second"], ["done"])
+
+
+def test_plain_nodes_that_wait_for_a_thread_do_not_start_after_a_cancellation():
+    started, release = [], threading.Event()
+
+    def work(job):
+        started.append(job)
+        release.wait(5)
+
+    builder = StateGraph(Trail).add_node("work", work)
+    graph = builder.add_conditional_edges(
+        START, lambda state: [Send("work", n) for n in range(100)]
+    ).compile()
+
+    async def cancel():
+        run = asyncio.create_task(graph.ainvoke({}))
+        while not started:
+            await asyncio.sleep(0.001)
+        run.cancel()
+        await asyncio.wait([run])
+        release.set()
+
+    asyncio.run(cancel())
+    assert len(started) <= 32
+
+
+def test_updates_show_messages_as_objects_however_the_node_spelled_them():
+    [chunk] = line(MessagesState, a=lambda state: {"messages": [("ai", "hi")]}).compile().stream({})
+    [message] = chunk["a"]["messages"]
+    assert message.content == "hi" and message.id
 
 
 def test_a_failure_cancels_async_siblings(store):
