@@ -179,9 +179,15 @@ class Classes:
             found for found in seen.values() if isinstance(found, type) and not typing.get_origin(found)
         )
 
+    def named(self, name: str) -> type | None:
+        """The one class among these that a stored "module:qualified.name" means, if there is one."""
+        found = self._named.get(name, [])
+        layout = found[0] if len(found) == 1 else self._moved_script(name)
+        return None if layout is None else layout.cls
+
     def resolve(self, shape: Shape) -> Layout:
         """The class that `shape` describes. Imports nothing, and raises `Unfit` if there is none."""
-        layout = self._in_schema(shape) or _in_process(shape) or self._moved_script(shape)
+        layout = self._in_schema(shape) or _in_process(shape) or self._moved_script(shape.name)
         if layout is None:
             raise Unfit("its class is not imported")
         if layout.kind != shape.kind:
@@ -196,9 +202,9 @@ class Classes:
                 raise Unfit("the schema has several classes of that name; register each under its own")
         return layout_of(found[0].cls) if found else None
 
-    def _moved_script(self, shape: Shape) -> Layout | None:
+    def _moved_script(self, name: str) -> Layout | None:
         """A file is `__main__` when it is run and has its own name when it is imported."""
-        module, _, path = shape.name.partition(":")
+        module, _, path = name.partition(":")
         found = [
             layout
             for layouts in self._named.values()

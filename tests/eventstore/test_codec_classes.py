@@ -189,6 +189,18 @@ def test_a_script_reads_its_values_when_imported_under_its_own_name(release):
     assert decode(blob, Classes.of(shop.Order)) == shop.Order(5)
 
 
+def test_a_schema_finds_its_one_class_of_a_name(release):
+    order, first, second = (
+        release("@dataclass\nclass Order:\n  total: int").Order,
+        local_class(),
+        local_class(),
+    )
+    classes = Classes.of(order, first, second)
+    assert classes.named("shop:Order") is classes.named("__main__:Order") is order
+    assert classes.named("bank:Order") is None
+    assert classes.named(f"{__name__}:{first.__qualname__}") is None
+
+
 def local_class():
     @dataclasses.dataclass
     class Local:
