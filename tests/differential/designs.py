@@ -56,6 +56,10 @@ class Design:
         return any(step.notes for step in self.steps)
 
     @property
+    def escapes(self):
+        return any(step.escapes for step in self.steps)
+
+    @property
     def pauses(self):
         return bool(self.before or self.after or any(step.questions for step in self.steps))
 

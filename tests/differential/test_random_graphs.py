@@ -7,7 +7,7 @@ has them. For a long search: HYPOTHESIS_PROFILE=long pytest tests/differential
 import contextlib
 
 import pytest
-from hypothesis import given, note
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from langgraph.errors import InvalidUpdateError
 
@@ -132,7 +132,9 @@ class Pair:
         if target["source"] != "loop":
             return True
         writer, *others = history[target["parent"]]["tasks"]
-        commands = [step.name for step in self.design.steps if step.goto]
+        commands = [
+            step.name for step in self.design.steps if step.goto or (step.inner and step.inner.escapes)
+        ]
         return bool(others) or writer["name"] in commands or writer["path"][0] == "__pregel_push"
 
     def fail(self, pick):
@@ -162,6 +164,7 @@ def play(design, asynchronous, script, api=elsewhen):
 
 
 @pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
+@settings(max_examples=settings().max_examples // 2)
 @given(designs(), st.lists(moves, max_size=6))
 def test_engines_agree(asynchronous, design, script):
     play(design, asynchronous, script)

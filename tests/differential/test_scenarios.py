@@ -1,5 +1,6 @@
 """Short programs, each run on both engines: what the random graphs do not reach, and what they once found."""
 
+import copy
 import dataclasses
 import operator
 from typing import Annotated, TypedDict
@@ -189,6 +190,24 @@ def a_router_that_was_cut_short_finishes_beside_a_question(api):
     side.run({"trail": []})
     side.world.broken.clear()
     return side.run(None)["seen"], side.head()
+
+
+@alike
+def an_edit_is_no_result_of_an_abandoned_task(api):
+    side = Side(api, Design((Step("a", questions=1),), ("a",)))
+    side.run({"trail": []})
+    side.run({"trail": []})
+    side.edit({"trail": ["edit"]}, 1, "a")
+    return side.history()
+
+
+@alike
+def updates_show_pairs_as_messages_and_dicts_with_ids(api):
+    said = [("ai", "pair"), "text", {"role": "user", "content": "dict"}]
+    builder = api.StateGraph(api.MessagesState).add_node("say", lambda s: {"messages": copy.deepcopy(said)})
+    app = builder.add_edge(START, "say").compile()
+    [update] = app.stream({"messages": []})
+    return list(app.nodes), [(type(each), "id" in dict(each)) for each in update["say"]["messages"]]
 
 
 @different(theirs={}, ours="NotFound")

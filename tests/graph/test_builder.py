@@ -184,10 +184,11 @@ def test_default_retry_policy_reaches_nodes_without_their_own():
 
 
 def test_a_slow_attempt_is_cancelled_and_may_be_retried():
-    delays = [0, 60, 60]
+    hangs = [False, True, True]
 
     async def fetch(state):
-        await asyncio.sleep(delays.pop())
+        if hangs.pop():
+            await asyncio.Event().wait()
         return {"trail": ["fetched"]}
 
     builder = StateGraph(State).add_node(fetch, timeout=0.05).set_entry_point("fetch")
