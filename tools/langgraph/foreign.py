@@ -9,6 +9,7 @@ import dataclasses
 import sys
 import typing
 from collections.abc import Mapping
+from contextvars import ContextVar
 from enum import Enum
 from types import UnionType
 from typing import Any, TypeVar
@@ -17,13 +18,16 @@ import attrs
 from pydantic import BaseModel
 from pydantic.v1 import BaseModel as OldModel
 
-from elsewhen.eventstore import register
+from elsewhen.eventstore import Blob, Classes, decode, register
+
+from .standard import as_base_type, name_of
 
 C = TypeVar("C", bound=type)
 
 _CLASS, _VALUE = "__class__", "__value__"
 _DUMP_METHODS = ("model_dump", "dict", "_asdict", "get_secret_value")
 _allowed: dict[str, type] = {}
+_preferred: ContextVar[Classes | None] = ContextVar("classes", default=None)
 
 
 @attrs.frozen(eq=False)
@@ -46,10 +50,6 @@ def allow_constructor(cls: C, name: str | None = None) -> C:
     return cls
 
 
-def name_of(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__name__}"
-
-
 def imported_class(name: str) -> type | None:
     module, _, attribute = name.partition(":")
     found = getattr(sys.modules.get(module), "__dict__", {}).get(attribute.partition("[")[0])
@@ -61,24 +61,36 @@ def describes_itself(cls: type) -> bool:
     return any(hasattr(cls, method) for method in _DUMP_METHODS)
 
 
+def decode_with(classes: Classes | None, blob: Blob, *, strict: bool = False) -> Any:
+    """Like `decode`, with `classes` preferred for foreign objects too."""
+    token = _preferred.set(classes)
+    try:
+        return decode(blob, classes, strict=strict)
+    finally:
+        _preferred.reset(token)
+
+
 def _revive(described: dict[str, Any]) -> Any:
     fields = dict(described)
     name = fields.pop(_CLASS)
     data = fields.get(_VALUE, fields)
-    if (cls := _allowed.get(name)) is not None:
-        return cls(**data) if data is fields else cls(data)
-    if (cls := imported_class(name)) is None:
+    classes = _preferred.get()
+    if (cls := _allowed.get(name) or (classes and classes.named(name)) or imported_class(name)) is None:
         raise LookupError(f"the class {name} is not imported")
-    return rebuild(cls, data)
+    return _rebuild(cls, data)
 
 
 register(Foreign, Foreign.described, _revive, name="langgraph:Object")
 
 
-def rebuild(cls: Any, data: Any) -> Any:
-    """An instance of a data class, made without running any of the class's code but its default factories."""
+def _rebuild(cls: Any, data: Any) -> Any:
+    """An instance, made without running its code, default factories aside, unless allowed."""
+    if cls in _allowed.values():
+        return cls(**data) if type(data) is dict else cls(data)
     if issubclass(cls, Enum):
         return next(member for member in cls.__members__.values() if _is_value_of(member, data))
+    if (plain := as_base_type(cls, data)) is not None:
+        return plain
     if _needs_its_code(cls) or (type(data) is not dict and not issubclass(cls, BaseModel)):
         raise TypeError(
             f"only its own code can rebuild a {name_of(cls)}; "
@@ -147,12 +159,12 @@ def _as_annotated(data: Any, annotation: Any) -> Any:
     if not isinstance(origin, type) or data is None:
         return data
     if issubclass(origin, BaseModel) and (type(data) is dict or origin.__pydantic_root_model__):
-        return rebuild(origin, data)
+        return _rebuild(origin, data)
     if type(data) is dict:
         if dataclasses.is_dataclass(origin):
-            return rebuild(origin, _nested(data, _annotations(origin)))
+            return _rebuild(origin, _nested(data, _annotations(origin)))
         if issubclass(origin, OldModel):
-            return rebuild(origin, data)
+            return _rebuild(origin, data)
         if hasattr(origin, "__required_keys__"):  # A TypedDict.
             return _nested(data, _annotations(origin))
         return _nested(data, dict.fromkeys(data, arguments[-1])) if arguments else data

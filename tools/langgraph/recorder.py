@@ -7,7 +7,7 @@ import time
 
 import attrs
 
-from elsewhen.eventstore import NOTHING, Activity, Blob, Cache, Checkpoint, Erased, Refused, Thread
+from elsewhen.eventstore import NOTHING, Activity, Blob, Cache, Checkpoint, Classes, Erased, Refused, Thread
 
 from .commits import ENGINE, Parts, is_same
 from .outcomes import outcome
@@ -33,6 +33,7 @@ class Caller:
     """LangGraph's loop, which submits its calls in order to a pool of threads and does not wait for each."""
     durability: str = "sync"
     has_threads: bool = True
+    classes: Classes | None = None
     origin: str | None = None
     """Set by an import, which flushes when it sees fit."""
 
@@ -111,7 +112,7 @@ class Recorder:
         live = watched or LiveState()
         state = live.encode(parts.values, racing=caller.in_run and caller.durability != "sync")
         if step is not None and not (caller.in_run and watched):
-            state |= step.only_respelled(parts, state)
+            state |= step.only_respelled(parts, state, caller.classes)
         with self._changed:
             if caller.in_run and parent_id is not None and parts.source == "loop":
                 self._await_results(step, parts, caller)

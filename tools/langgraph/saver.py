@@ -28,7 +28,6 @@ from elsewhen.eventstore import (
     Store,
     Thread,
     copy_thread,
-    decode,
     erase_thread,
     remove_commits,
 )
@@ -36,6 +35,7 @@ from elsewhen.eventstore import (
 from . import reading
 from .commits import ENGINE, Decode, Parts, bookkeeping_of, config_of, text
 from .deltas import history_in
+from .foreign import decode_with
 from .recorder import Caller, check_engine
 from .recorders import Recorders
 from .steps import unclaimed
@@ -164,7 +164,7 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         name, namespace, parent_id = _address(config)
-        caller = _caller(config)
+        caller = _caller(config, self._classes)
         recorder = self._recorders.named(name, caller)
         recorder.put(
             namespace, parent_id, Parts.of(checkpoint, get_checkpoint_metadata(config, metadata)), caller
@@ -228,7 +228,7 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
 
     def _decoder(self, config: RunnableConfig) -> Decode:
         """Anyone may look at a value whose class is missing, but no node runs on it."""
-        return partial(decode, classes=self._classes, strict=_caller(config).in_run)
+        return partial(decode_with, self._classes, strict=_caller(config).in_run)
 
 
 def _all_but_latest(thread: Thread) -> set[bytes]:
@@ -247,10 +247,11 @@ def _address(config: RunnableConfig) -> tuple[str, str, str | None]:
     return str(given["thread_id"]), given.get("checkpoint_ns") or "", _checkpoint_id(config)
 
 
-def _caller(config: RunnableConfig) -> Caller:
+def _caller(config: RunnableConfig, classes: Classes | None = None) -> Caller:
     given = config.get("configurable", {})
     return Caller(
         in_run="__pregel_runtime" in given,
         durability=given.get("__pregel_durability", "async"),
         has_threads=config.get("max_concurrency") != 1,
+        classes=classes,
     )

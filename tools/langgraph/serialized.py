@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-import collections
-import datetime
-import decimal
-import ipaddress
 import json
-import pathlib
 import re
-import uuid
-import zoneinfo
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,7 +17,8 @@ from langgraph.store.base import Item
 
 from elsewhen.eventstore import Cache, Refused, register
 
-from .foreign import Foreign, imported_class, name_of
+from .foreign import Foreign, imported_class
+from .standard import STANDARD, hashable, name_of
 
 register(types.Send)
 register(Item)
@@ -34,16 +28,11 @@ _MAX_DEPTH = 100
 
 _MODELS: list[type[pydantic.BaseModel]] = [
     documents.Document,
-    *(getattr(messages, name) for name in messages.__all__ if name.endswith(("Message", "MessageChunk"))),
-]
-_MODELS = [cls for cls in _MODELS if isinstance(cls, type)]
-_VALUE_TYPES: list[type] = [
-    *(set, frozenset, collections.deque, decimal.Decimal, uuid.UUID, zoneinfo.ZoneInfo),
-    *(datetime.date, datetime.time, datetime.timedelta, datetime.timezone),
-    *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
-    *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
-    *(pydantic.SecretStr, pydantic.SecretBytes, Item),
-    *(types.Command, types.Overwrite, types.TimeoutPolicy),
+    *(
+        found
+        for found in map(partial(getattr, messages), messages.__all__)
+        if isinstance(found, type) and issubclass(found, messages.BaseMessage)
+    ),
 ]
 
 
@@ -53,18 +42,10 @@ def _interrupt(value: Any, id: str = "", response_schema: Any = None, **retired:
     return types.Interrupt(value, id, response_schema=response_schema)
 
 
-def _hashable(item: Any) -> Any:
-    return tuple(map(_hashable, item)) if type(item) is list else item
-
-
 _KNOWN: dict[str, Callable[..., Any]] = {
-    **{name_of(cls): cls for cls in _VALUE_TYPES},
+    **STANDARD,
+    **{name_of(cls): cls for cls in (Item, types.Command, types.Overwrite, types.TimeoutPolicy)},
     **{name_of(cls): cls.model_construct for cls in _MODELS},
-    **dict.fromkeys(["pathlib:PosixPath", "pathlib._local:PosixPath"], pathlib.Path),
-    **dict.fromkeys(["pathlib:WindowsPath", "pathlib._local:WindowsPath"], pathlib.PureWindowsPath),
-    "builtins:set": lambda items: set(map(_hashable, items)),
-    "builtins:frozenset": lambda items: frozenset(map(_hashable, items)),
-    "datetime:datetime": datetime.datetime.fromisoformat,
     "re:compile": lambda pattern, flags: re.compile(pattern, flags & ~re.DEBUG.value),
     "langgraph.types:Send": lambda node, arg, timeout=None: types.Send(node, arg, timeout=timeout),
     "langgraph.types:Interrupt": _interrupt,
@@ -148,7 +129,7 @@ class Deserializer:
 
 
 def _keyed(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    return {_hashable(key): value for key, value in pairs}
+    return {hashable(key): value for key, value in pairs}
 
 
 def _array(dtype: str, shape: list[int], order: Any, data: bytes) -> Any:

@@ -7,11 +7,12 @@ from functools import cached_property
 
 import attrs
 
-from elsewhen.eventstore import Activity, Blob, Checkpoint, Event, Recorded, decode
+from elsewhen.eventstore import Activity, Blob, Checkpoint, Classes, Event, Recorded
 
 from .channels import Schedule, is_call, is_state
 from .commits import DELTA_COUNTERS, Bookkeeping, Parts, bookkeeping_of, schedule_in
 from .deltas import Log, start_log
+from .foreign import decode_with
 from .values import LiveState, same_bytes, to_blob
 from .writes import Batch
 
@@ -92,7 +93,9 @@ class Step:
             and not any(self.is_delta(key) for key, _ in batch.writes)
         )
 
-    def only_respelled(self, end: Parts, state: Mapping[str, Blob]) -> dict[str, Blob]:
+    def only_respelled(
+        self, end: Parts, state: Mapping[str, Blob], classes: Classes | None
+    ) -> dict[str, Blob]:
         """The stored blobs of values that nobody changed, but that encode differently once they are read.
 
         That is so for an imported object, and for one whose class has gained a field.
@@ -103,7 +106,7 @@ class Step:
             if key in state
             and self.schedule.versions.get(key, 0) == end.schedule.versions.get(key)
             and not same_bytes(old, state[key])
-            and same_bytes(to_blob(decode(old), key), state[key])
+            and same_bytes(to_blob(decode_with(classes, old), key), state[key])
         }
 
     def log(self, key: str) -> Log:

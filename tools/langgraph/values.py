@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
+from dataclasses import fields, is_dataclass
 from operator import is_
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
+from pydantic import BaseModel
 
 from elsewhen.eventstore import Blob, Refused, Tracker, UnstorableValue, encode, split_items
 
-from .foreign import Foreign, describes_itself, imported_class, name_of
+from .foreign import Foreign, describes_itself, imported_class
 from .serialized import Deserializer
+from .standard import name_of
 
 _ATTEMPTS = 100
 _SERIALIZER = JsonPlusSerializer()
@@ -55,6 +59,14 @@ def _converted(value: Any, done: dict[int, Any]) -> Any:
         return {_storable(key, done): _storable(item, done) for key, item in value.items()}
     if isinstance(value, list):
         return [_storable(item, done) for item in value]
+    if type(value) is tuple:
+        return tuple(_storable(item, done) for item in value)
+    if is_dataclass(value) or isinstance(value, BaseModel):
+        clone = copy(value)
+        for name in vars(value) if hasattr(value, "__dict__") else [field.name for field in fields(value)]:
+            object.__setattr__(clone, name, _storable(getattr(value, name), done))
+        if not _has_odd_type(clone):
+            return clone
     cls, attributes = type(value), getattr(value, "__dict__", None)
     if attributes and _is_plain_class(cls) and not _has_odd_type(attributes):
         return Foreign(name_of(cls), attributes)

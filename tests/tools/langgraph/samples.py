@@ -70,6 +70,14 @@ class Computed:
         self.double = 2 * self.number
 
 
+class Day(date):
+    pass
+
+
+class Tags(set):
+    pass
+
+
 class Duck:
     def __init__(self, sound):
         self.sound = sound

@@ -10,7 +10,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
-from elsewhen.eventstore import NotAStore, NotFound, UnknownClass, audit, history, to_json
+from elsewhen.eventstore import Classes, NotAStore, NotFound, UnknownClass, audit, history, to_json
 from elsewhen.tools.langgraph import ElsewhenSaver, IncompleteImport, allow_constructor, import_checkpoints
 from elsewhen.tools.langgraph.serialized import Deserializer
 from tests.tools.command import elsewhen
@@ -164,6 +164,14 @@ def test_the_data_of_a_missing_class_is_kept(store, old, path, monkeypatch):
         with pytest.raises(UnknownClass, match="samples:Address"):
             app.invoke({"trail": []}, T)
     assert app.get_state(T).values["value"] == samples.Address("Leeds")
+
+
+def test_a_class_saved_by_a_script_is_found_in_the_schema(store, old, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(samples.Address, "__module__", "__main__")
+        imported_value(store, old, path, samples.Address("Leeds"))
+    app = chain("a").compile(checkpointer=ElsewhenSaver(store, classes=Classes.of(samples.Address)))
+    assert app.invoke({"trail": []}, T)["value"] == samples.Address("Leeds")
 
 
 def test_a_class_that_needs_its_constructor_must_be_allowed(store, old, path):

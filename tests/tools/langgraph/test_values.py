@@ -1,4 +1,5 @@
 from collections import defaultdict
+from datetime import date
 
 import numpy
 import pytest
@@ -37,6 +38,13 @@ def test_subclasses_of_builtins_come_back_plain_as_on_sqlite(saver):
     )
     assert found == [{"a": (1,)}, {"b": 2}, "hello", AIMessage("", id="m", extra="hello")]
     assert list(map(type, found[:3])) == [dict, dict, str]
+
+
+def test_subclasses_of_standard_types_come_back_plain_and_their_holders_exactly(saver):
+    holder = samples.Computed(AIMessage("ab").text)
+    found = round_trip(saver, (samples.Day(2027, 1, 2), samples.Tags("a"), holder))
+    assert found == (date(2027, 1, 2), {"a"}, samples.Computed("ab"))
+    assert found[2].double == "abab"
 
 
 def test_what_no_saver_can_store_is_refused_by_key_and_path(saver):
