@@ -86,7 +86,9 @@ class Runner:
             raise _refusal(error) from error
         edited = found.get(config["configurable"]["checkpoint_id"])
         if run and (edited.commit.next or edited.commit.namespace):
-            return self._drive(app, thread, None, None if _restarts_subgraph(start) else edited, original)
+            return self._drive(
+                app, thread, None, None if _restarts_subgraph(start) else edited, original, length
+            )
         return outcome_since(found, length, original)
 
     def _app(self, thread: Thread | None) -> Any:
@@ -107,9 +109,11 @@ class Runner:
         input: Any,
         start: Checkpoint | None = None,
         original: Checkpoint | None = None,
+        length: int | None = None,
     ) -> Outcome:
-        known = self.store.find(name)
-        length, failure, pauses = known.as_found.length if known else 1, None, {}
+        """`length` is that of the thread before this operation, if it has already added an edit."""
+        known, failure, pauses = self.store.find(name), None, {}
+        length = length or (known.as_found.length if known else 1)
         try:
             pauses = asyncio.run(self._stream(app, input, config_at(name, start, self.actor, self.message)))
         except StoreError:

@@ -116,6 +116,13 @@ def test_show_gives_a_commit_a_value_or_any_object(on_each_engine):
     assert elsewhen("show", "o", blob).out == "490.0\n"
 
 
+def test_show_cuts_a_long_list_short_unless_it_is_named(store):
+    Runner(graph=graphs.order_on_elsewhen, store=store).run("o", {"notes": [f"note {n}" for n in range(30)]})
+    shown = elsewhen("show", "o").out
+    assert "12 earlier items" in shown and '[12] "note 12"' in shown and "note 11" not in shown
+    assert len(elsewhen("show", "o", "notes", "--json").json) == 32
+
+
 def test_diff_shows_long_text_by_line_and_messages_as_said(runner):
     lines = [f"line {number}" for number in range(30)]
     runner(graphs.chat).run("c", {"messages": ["\n".join(lines)]})

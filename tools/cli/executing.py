@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
@@ -92,9 +93,21 @@ def show_update(node: str, update: Any) -> None:
     sys.stdout.flush()
 
 
+def _interrupt(*_: object) -> None:
+    """A node's thread cannot be stopped, so say what the wait is for, and let a second Ctrl-C end it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    say("Stopping when the running nodes return; Ctrl-C again stops at once. `resume` continues.", err=True)
+    raise KeyboardInterrupt
+
+
 def _finish(thread: str, as_json: bool, drive: Callable[[], Any]) -> None:
-    with redirect_stdout(sys.stderr) if as_json else nullcontext():
-        outcome = drive()
+    usual = signal.signal(signal.SIGINT, _interrupt)
+    try:
+        with redirect_stdout(sys.stderr) if as_json else nullcontext():
+            outcome = drive()
+    finally:
+        if signal.getsignal(signal.SIGINT) is _interrupt:
+            signal.signal(signal.SIGINT, usual)
     report(thread, outcome, as_json)
 
 

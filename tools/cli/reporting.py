@@ -31,7 +31,7 @@ def report(thread: str, outcome: Outcome, as_json: bool = False) -> None:
     else:
         say_lines(_lines(shlex.quote(thread), outcome))
     if error is not None:
-        hint = [*users_frames(error), "The steps before it are stored, and `resume` tries it again."]
+        hint = [*users_frames(error), "The steps before it are stored, and `resume` continues from there."]
         complain(f"the run stopped with {type(error).__name__}: {error}", "\n".join(hint))
         raise typer.Exit(1)
 
@@ -43,7 +43,7 @@ def _tally(nodes: list[str]) -> str:
 def _lines(thread: str, outcome: Outcome) -> Iterator[Line]:
     status, comparison = outcome.status, outcome.comparison
     reused = f" Reused the recorded result of {_tally(outcome.reused)}." if outcome.reused else ""
-    yield [f"Ran {_tally(outcome.ran)}." if outcome.ran else "No node ran to its end.", reused]
+    yield [f"Ran {_tally(outcome.ran)}." if outcome.ran else "No node finished.", reused]
     yield [
         "Branch ",
         (outcome.branch or "-", "bold green"),

@@ -133,7 +133,7 @@ def _commit_lines(thread: Thread, checkpoint: Checkpoint) -> Iterator[Line]:
         ["  ", *row] for row in columns([(name, FAINT), fact] for name, fact in facts.items() if fact)
     )
     sections = {
-        "What led here": [line for recorded in checkpoint.events() for line in event_lines(recorded)],
+        "What led here": list(_events_lines(checkpoint.events())),
         "State": [line for key, blob in history.state(checkpoint).items() for line in _key_lines(key, blob)],
         "Open": list(status_lines(history.status(thread, checkpoint))),
     }
@@ -141,6 +141,13 @@ def _commit_lines(thread: Thread, checkpoint: Checkpoint) -> Iterator[Line]:
         if lines or title == "State":
             yield from ([], [(title, "bold")])
             yield from (["  ", *line] for line in lines or [[("(empty)", FAINT)]])
+
+
+def _events_lines(events: list[Recorded]) -> Iterator[Line]:
+    if (hidden := len(events) - _LAST_ITEMS) > 0:
+        yield [(f"… {counted(hidden, 'earlier event')}; --json has all", FAINT)]
+    for recorded in events[-_LAST_ITEMS:]:
+        yield from event_lines(recorded)
 
 
 def _key_lines(key: str, blob: Blob) -> list[Line]:
