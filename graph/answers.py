@@ -53,8 +53,8 @@ def record_answers(cursor: Cursor, answers: dict[str | None, Blob], named: bool)
         _fork_at_questions(recorder, cursor, [question for question, _ in replies if question])
     if cursor.agenda.tasks:
         events = [_answer(cursor, question, blob, _earlier(progress, question)) for question, blob in replies]
-        recorder.writer.record(events, cursor.at, seen=cursor.progress.last)
-        cursor.catch_up()
+        cursor.progress.add(recorder.writer.record(events, cursor.at, seen=cursor.progress.last))
+        recorder.writer.flush()
 
 
 def _asked(progress: Progress, id: str | None) -> Event:
@@ -97,7 +97,9 @@ def _intended(thread: Thread, progress: Progress, named: bool) -> Event | None:
     if not candidates:
         return None
     [question] = candidates
-    edited_since = not progress.children and not _earlier(progress, question) and _is_stale(thread, question)
+    edited_since = (
+        not progress.children and not _earlier(progress, question) and _is_stale(thread, progress, question)
+    )
     return None if edited_since else question
 
 
@@ -109,9 +111,9 @@ def _origin(thread: Thread, question: Event) -> Checkpoint | None:
     return thread.get(checkpoint_id, namespace)
 
 
-def _is_stale(thread: Thread, question: Event) -> bool:
+def _is_stale(thread: Thread, progress: Progress, question: Event) -> bool:
     origin = _origin(thread, question)
-    return origin is not None and not is_live(thread, chain_to(thread, origin))
+    return origin is not None and not is_live(thread, chain_to(thread, origin), progress)
 
 
 def _was_acted_on(thread: Thread, progress: Progress, question: Event | None) -> bool:
@@ -120,7 +122,7 @@ def _was_acted_on(thread: Thread, progress: Progress, question: Event | None) ->
         return False
     record = progress[question.task]
     is_latest = any(question.details["id"] == other.details["id"] for other in record.questions)
-    return record.finished or not is_latest or _is_stale(thread, question)
+    return record.finished or not is_latest or _is_stale(thread, progress, question)
 
 
 def _fork_at_questions(recorder: Recorder, cursor: Cursor, questions: list[Event]) -> None:
@@ -129,10 +131,11 @@ def _fork_at_questions(recorder: Recorder, cursor: Cursor, questions: list[Event
     origins = [origin for question in questions if (origin := _origin(thread, question))]
     inner = {at.commit.namespace: at for origin in origins for at in chain_to(thread, origin)[1:]}
     askers = {question.task: question.time for question in questions if question.task}
-    fork = Fork(recorder, list(inner.values()), askers, reasked=origins)
+    answered = {question.details["id"] for question in questions}
+    fork = Fork(recorder, list(inner.values()), askers, reasked={origin.id for origin in origins})
     at = fork.of(cursor.at)
     for task_id, time in askers.items():
-        fork.keep_answers(progress, task_id, time, {question.details["id"] for question in questions})
+        fork.keep_answers(progress, task_id, time, answered)
     fork.restate(questions)
     cursor.catch_up(at)
 

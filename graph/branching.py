@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import pairwise
 
 import attrs
 
@@ -11,19 +12,22 @@ from elsewhen.eventstore import NOTHING, Checkpoint, Event, Recorded, Thread
 from .agenda import Agenda, Task
 from .cursor import Recorder
 from .namespaces import call_of, caller_of, calls_at, find_call, within
-from .progress import Progress
+from .progress import FRESH, Progress, has_children
+from .types import START
 
 
-def is_live(thread: Thread, chain: Sequence[Checkpoint]) -> bool:
-    """Whether a run could simply go on from the innermost of `chain`: nothing has passed it by."""
-    for at, inner in zip(chain, [*chain[1:], None], strict=True):
-        progress = Progress.of(thread, at)
-        if progress.children:
+def is_live(thread: Thread, chain: Sequence[Checkpoint], root: Progress | None = None) -> bool:
+    """Whether a run could simply go on from the innermost of `chain`: nothing has passed it by.
+
+    `root` is the progress of the outermost, if the caller has read it.
+    """
+    if any(has_children(thread, at) for at in chain[1 if root else 0 :]) or (root and root.children):
+        return False
+    for at, inner in pairwise(chain):
+        progress = root if root and at is chain[0] else Progress.of(thread, at)
+        task_id, latest = caller_of(at, inner), find_call(thread, at, call_of(inner))
+        if task_id is None or progress[task_id].result or latest is None or latest.id != inner.id:
             return False
-        if inner is not None:
-            task, latest = caller_of(at, inner), find_call(thread, at, call_of(inner))
-            if task is None or progress[task.id].result or latest is None or latest.id != inner.id:
-                return False
     return True
 
 
@@ -65,8 +69,8 @@ class Fork:
     """More tasks whose ids, and so the ids of whose questions, must stay the same."""
     edited: Checkpoint | None = None
     """One of `inner` that needs no fork, because an edit will follow it."""
-    reasked: Sequence[Checkpoint] = ()
-    """Those of `inner` whose questions get new answers. All their tasks keep their ids."""
+    reasked: Container[bytes] = ()
+    """The ids of those of `inner` whose questions get new answers. All their tasks keep their ids."""
     made: dict[str, Checkpoint] = attrs.Factory(dict)
     """The fork in each namespace."""
 
@@ -74,22 +78,22 @@ class Fork:
         self, at: Checkpoint, enclosing: Mapping[str, str] = NOTHING, *, beside: bool = False
     ) -> Checkpoint:
         thread, agenda = self.recorder.thread, Agenda.of(at)
-        entered = [(task, child) for child in self.inner if (task := caller_of(at, child))]
-        reasked = any(at.id == origin.id for origin in self.reasked)
-        kept = {task.id for task in agenda.tasks if reasked or task.id in self.keep_ids}
-        kept.update(task.id for task, _ in entered)
+        ids = {task.id for task in agenda.tasks}
+        entered = [(id, child) for child in self.inner if (id := caller_of(at, child)) and id in ids]
+        kept = ids if at.id in self.reasked else {id for id in ids if id in self.keep_ids}
+        kept.update(id for id, _ in entered)
         renewed = agenda.renewed(kept)
         fork = self.made[at.commit.namespace] = copy_commit(
             self.recorder, at, renewed, enclosing, beside=beside
         )
-        progress = Progress.of(thread, at)
+        progress = Progress.of(thread, at) if START in at.commit.next else FRESH
         for old, new in zip(agenda.tasks, renewed.tasks, strict=True):
             if (result := progress[old.id].result) and result.event.kind == "input":
                 self.recorder.writer.record([attrs.evolve(moved(result, fork), task=new.id)], fork)
         calls = calls_at(thread, at) if entered else {}
         rewound = {call_of(child) for _, child in entered}
-        for task, child in entered:
-            for other in calls.pop(task.id, ()):
+        for id, child in entered:
+            for other in calls.pop(id, ()):
                 if call_of(other) not in rewound and other.position < child.position:
                     _carry_call(self.recorder, other, fork)
             if self.edited is None or child.id != self.edited.id:
@@ -122,8 +126,8 @@ def rewind(recorder: Recorder, chain: Sequence[Checkpoint], edited: Checkpoint |
     """Fork the root of `chain`, so that a run of the fork goes on from the innermost."""
     fork = Fork(recorder, chain[1:], edited=edited)
     fork.of(chain[0])
-    if len(chain) > 1 and (task := caller_of(chain[0], chain[1])):
-        fork.keep_answers(Progress.of(recorder.thread, chain[0]), task.id, chain[-1].commit.time)
+    if len(chain) > 1 and (task_id := caller_of(chain[0], chain[1])):
+        fork.keep_answers(Progress.of(recorder.thread, chain[0]), task_id, chain[-1].commit.time)
     return fork
 
 

@@ -18,7 +18,7 @@ from .errors import InvalidUpdateError
 from .jobs import Job
 from .namespaces import chain_to, current, within
 from .opening import edit_event, read_from_caller, steer
-from .progress import FRESH, Progress
+from .progress import Progress
 from .results import Result, stored_targets
 from .runs import Options, Run
 from .snapshots import Location
@@ -47,8 +47,8 @@ async def edit(
     cursor = Cursor(found.program, recorder, found.namespace)
     editor = Editor(Run(app, config, cursor, driver, Options()), recorder, found)
     try:
-        await driver.blocking(editor.load)
         steps = [[StateUpdate(*update) for update in updates] for updates in supersteps]
+        await driver.blocking(editor.load, steps[0][0].as_node == END)
         for update in (update for updates in steps for update in updates):
             editor.read(update)  # So that a mistake in a later step leaves the thread as it was.
         for updates in steps:
@@ -70,7 +70,8 @@ class Editor:
         self._root: Cursor | None = None
         """HEAD, if this edits what a persistent subgraph remembers between its calls."""
 
-    def load(self) -> None:
+    def load(self, ending: bool) -> None:
+        """`ending`: the first edit is as END, which applies recorded results even at an old checkpoint."""
         found, cursor = self._found, self._cursor
         if found.namespace and found.at is None:
             raise InvalidUpdateError(f"the subgraph {found.namespace!r} has not run in this thread yet")
@@ -79,8 +80,10 @@ class Editor:
         if found.thread is not None and found.at is not None:
             self._chain = chain_to(found.thread, found.at)
             self._live = is_live(found.thread, self._chain)
-            cursor.enclosing, cursor.progress = found.at.commit.enclosing, Progress.of(found.thread, found.at)
-            cursor.progress.load()
+            cursor.enclosing = found.at.commit.enclosing
+            if self._live or ending:
+                cursor.progress = Progress.of(found.thread, found.at)
+                cursor.progress.load()
             if not self._live and found.namespace and ":" not in found.namespace:
                 self._notice_memory(found.thread, found.at)
 
@@ -213,7 +216,7 @@ class Editor:
         """Act as nodes. If they are among those of a step, the rest of that step stays as it is."""
         cursor, source = self._cursor, self._cursor.at
         ending = updates[0].as_node == END
-        progress = cursor.progress if self._live or ending else FRESH
+        progress = cursor.progress
         replaced = [self._replaced_by(update) for update in updates]
         gone = {task.id for tasks in replaced for task in tasks}
         others = [task for task in cursor.agenda.tasks if (gone or ending) and task.id not in gone]

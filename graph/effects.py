@@ -127,10 +127,25 @@ class Guard:
             cursor = job.run.root.cursor
             assert cursor.recorder is not None and cursor.at is not None
             cursor.recorder.writer.flush()
+            if job.root is job and _only_loops_since_last_firing(
+                cursor.recorder.thread, cursor.at, job.task.node
+            ):
+                return False
             turn = Turn(cursor.recorder.thread, cursor.at)
             repeats = {} if turn.is_straight else turn.repeats(cursor.at, afresh=False)
             self._owed = Counter({path: len(firings) for path, firings in repeats.items()})
         return self._owed[node_path(job.namespace)] > 0
+
+
+def _only_loops_since_last_firing(thread: Thread, at: Checkpoint, node: str) -> bool:
+    """Whether a thread without branches has simply run on, which spares reading the whole of a long turn."""
+    if thread.summary().forks:
+        return False
+    while at.commit.source == "loop" and (parent := at.parent()):
+        if node in parent.commit.next:
+            return True
+        at = parent
+    return at.commit.source == "input"
 
 
 def _keeper(job: Job) -> Job:

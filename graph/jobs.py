@@ -44,6 +44,7 @@ class Job:
     """Whether it is the only task of its step, and so may merge its writes straight into the state."""
     error: BaseException | None = None
     ended = False
+    has_asked = False
     logged = False
     """Whether `log` has the event of its result."""
     follows: str | None = None
@@ -289,7 +290,9 @@ class Job:
         elif set_aside and self.finished and self.record.result is not None:
             self._log_routes(self.record.result)
         if isinstance(self.error, GraphInterrupt):
-            self.log += self.run.root.dialogue.question_events(self, self.error.interrupts)
+            questions = self.run.root.dialogue.question_events(self, self.error.interrupts)
+            self.log += questions
+            self.has_asked = bool(questions)
         elif self.error is not None and not isinstance(self.error, ParentCommand):
             self.log.append(self.error_event(self.error))
 

@@ -34,14 +34,14 @@ def call_of(checkpoint: Checkpoint) -> str:
     return Agenda.of(checkpoint).caller or checkpoint.commit.namespace
 
 
-def caller_of(parent: Checkpoint, child: Checkpoint) -> Task | None:
-    """The task of `parent` that called the graph which `child` belongs to."""
+def caller_of(parent: Checkpoint, child: Checkpoint) -> str | None:
+    """The id of the task that called the graph of `child`, if that task is of the graph of `parent`."""
     if len(child.commit.enclosing) != len(parent.commit.enclosing) + 1:
         return None
-    call, namespace = call_of(child) + "|", parent.commit.namespace
-    return next(
-        (t for t in Agenda.of(parent).tasks if call.startswith(task_namespace(namespace, t) + "|")), None
-    )
+    call, namespace = call_of(child), parent.commit.namespace
+    if not call.startswith(namespace):
+        return None
+    return call.removeprefix(namespace).lstrip("|").partition("|")[0].partition(":")[2] or None
 
 
 def find_call(thread: Thread, parent: Checkpoint, call: str) -> Checkpoint | None:
@@ -66,9 +66,8 @@ def calls_at(thread: Thread, parent: Checkpoint) -> dict[str, list[Checkpoint]]:
         if child.commit.enclosing == enclosing:
             latest.setdefault(call_of(child), child)
     calls = defaultdict(list)
-    for call, child in sorted(latest.items()):
-        own_part = call.removeprefix(parent.commit.namespace).lstrip("|").partition("|")[0]
-        calls[own_part.partition(":")[2]].append(child)
+    for child in latest.values():
+        calls[caller_of(parent, child) or ""].append(child)
     return calls
 
 

@@ -140,15 +140,15 @@ def _resume(run: Run, chain: list[Checkpoint], command: Command[Any], replay: bo
     steering = read_from_caller(cursor, command, as_input=False) if steers else None
     if steering is not None:
         cursor.state.merge(steering.writes)
-    cursor.catch_up()
     if replay and chain[-1].commit.source in ("update", "fork"):  # It is a fork already, if it is the latest.
         replay = chain[0].id != recorder.thread.as_found.head_id
+    if not replay:
+        cursor.catch_up()
     # An answer to a known question finds its own way to the checkpoint that asked it.
-    if answers is None or (len(chain) > 1 and None in answers and not _asked_at(cursor, chain[-1])):
-        live = is_live(recorder.thread, chain) if len(chain) > 1 else not cursor.progress.children
-        if replay or not live:
-            cursor.catch_up(rewind(recorder, chain).made[""])
-            named = False
+    may_rewind = answers is None or (len(chain) > 1 and None in answers and not _asked_at(cursor, chain[-1]))
+    if replay or (may_rewind and not is_live(recorder.thread, chain, cursor.progress)):
+        cursor.catch_up(rewind(recorder, chain).made[""])
+        named = False
     if answers is not None:
         record_answers(cursor, answers, named)
         run.holds_answers = True

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
-from elsewhen.eventstore import NOTHING, Checkpoint, Event, Recorded, Thread
+from elsewhen.eventstore import Checkpoint, Event, Recorded, Thread
 
 
 @attrs.define(eq=False)
@@ -69,7 +69,7 @@ BLANK = TaskRecord()
 
 @attrs.define(eq=False)
 class Progress:
-    tasks: Mapping[str | None, TaskRecord] = NOTHING  # type: ignore[assignment]
+    tasks: dict[str | None, TaskRecord] = attrs.Factory(dict)
     """By task id. Under None are the answers that were given before any question."""
     floating: list[Recorded] = attrs.Factory(list)
     """Such an answer, if no question has taken it yet."""
@@ -80,20 +80,22 @@ class Progress:
     @staticmethod
     def of(thread: Thread, checkpoint: Checkpoint) -> Progress:
         activity = thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace)
-        tasks: dict[str | None, TaskRecord] = {}
-        progress = Progress(tasks, children=activity.children, last=activity.last)
-        for recorded in activity.events:
+        progress = Progress(children=activity.children, last=activity.last)
+        progress.add(activity.events)
+        return progress
+
+    def add(self, events: Iterable[Recorded]) -> None:
+        for recorded in events:
             event = recorded.event
             if event.task is None and event.kind not in ("answer", "error"):
                 continue
-            if event.task not in tasks:
-                tasks[event.task] = TaskRecord()
+            if event.task not in self.tasks:
+                self.tasks[event.task] = TaskRecord()
             if event.task is None:
-                tasks[None].events.append(recorded)
+                self.tasks[None].events.append(recorded)
             else:
-                tasks[event.task].add(recorded)
-            progress._follow_floating(recorded)
-        return progress
+                self.tasks[event.task].add(recorded)
+            self._follow_floating(recorded)
 
     def _follow_floating(self, recorded: Recorded) -> None:
         event = recorded.event
@@ -105,9 +107,14 @@ class Progress:
 
     def load(self) -> None:
         """Read the events' values now, since an event loop may be the one to use them."""
-        for event in (recorded.event for record in self.tasks.values() for recorded in record.events):
-            for _name, blob in (*event.writes, *event.attachments.items()):
-                _ = blob.size
+        for record in self.tasks.values():
+            # A subgraph's long conversation leaves many questions here; those it has got past are not used.
+            places = [None, *(question.details.get("asked_in") for question in record.questions)]
+            for event in (recorded.event for recorded in record.events):
+                question = record.asked.get(event.details.get("id", ""))
+                if question is None or question.details.get("asked_in") in places:
+                    for _name, blob in (*event.writes, *event.attachments.items()):
+                        _ = blob.size
 
     def __getitem__(self, task_id: str | None) -> TaskRecord:
         return self.tasks.get(task_id, BLANK)
@@ -121,3 +128,7 @@ class Progress:
 
 FRESH = Progress()
 """The progress of a step that has only just been scheduled."""
+
+
+def has_children(thread: Thread, at: Checkpoint) -> bool:
+    return bool(thread.activity(at.commit.checkpoint_id, at.commit.namespace).children)

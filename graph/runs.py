@@ -49,7 +49,9 @@ class Run:
     warm: Warm | None = None
     resuming = False
     """Whether the current step was scheduled before this run began."""
-    holds_answers = abandoned = False
+    holds_answers = False
+    """Whether it recorded answers whose tasks may not have been heard of since."""
+    abandoned = False
     last_step = RECURSION_LIMIT
 
     def __init__(
@@ -161,6 +163,7 @@ class Run:
             if self.caller is not None and self._is_unwanted():
                 raise Abandoned()
             if (interrupts := await self._step(jobs)) is not None:
+                self.holds_answers &= not all(job.finished or job.has_asked for job in jobs)
                 return interrupts
             self.resuming = self.holds_answers = False
             if options.interrupt_after and _among(jobs, options.interrupt_after):
