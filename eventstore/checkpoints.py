@@ -10,7 +10,7 @@ import attrs
 
 from .blobs import Blob, Place
 from .codec import Classes, decode
-from .errors import Damaged, Gone
+from .errors import Damaged, Gone, Refused
 from .framing import MALFORMED, pack, unpack
 from .objects import NOTHING, Commit, Event
 from .packs import SLOT_BITS, Pack
@@ -68,6 +68,8 @@ class Checkpoint:
 
     def _address(self, link: int) -> Any:
         target = self.links[link]
+        if isinstance(target, Place) and target.writer is not None:
+            raise Refused("this commit is not written yet", "Call flush() on its writer first.")
         return target.address if isinstance(target, Place) else target
 
     def parent(self, ahead: int = 1) -> Checkpoint | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -19,6 +20,7 @@ Context = TypeVar("Context")
 _REFUSALS = (ConflictError, Erased, NotFound, Refused)
 _LINGER = 0.005  # Seconds that the background thread lets steps gather.
 _IDLE = 1.0
+_PATIENCE = 0.1  # Seconds after which a job stops counting on a leader, who may have been interrupted.
 
 
 @attrs.define(eq=False)
@@ -29,6 +31,10 @@ class _Job:
     result: Any = None
     error: BaseException | None = None
     done: bool = False
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # It was woken already.
+            self.turn.release()
 
 
 class Committer(Generic[Context]):
@@ -47,54 +53,45 @@ class Committer(Generic[Context]):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:  # The parent writes what was waiting.
-            self._lock = threading.Lock()
-            self._waiting: list[_Job] = []
-            self._busy = False
+            self._leading = threading.Lock()
+            self._waiting: deque[_Job] = deque()
 
     def run(self, change: Callable[[Context], T]) -> T:
         job = _Job(change, threading.Lock())
         job.turn.acquire()
-        with self._lock:
-            self._waiting.append(job)
-            follow, self._busy = self._busy, True
         try:
-            if follow:
-                job.turn.acquire()
-        except BaseException:  # Ctrl-C. The turn may still come to this job, and must be passed on.
-            threading.Thread(target=self._take_turn, args=(job,), daemon=True).start()
+            self._waiting.append(job)
+            if self._leading.locked() or self._first() is not job:
+                job.turn.acquire(timeout=_PATIENCE)
+            if not job.done:
+                self._lead(job)
+        except BaseException:  # Ctrl-C. Nobody is to start on this job any more.
+            job.done = True
             raise
         if not job.done:
-            self._lead()
+            raise StorageFailure("the write was interrupted", "Read the thread to see how far it got.")
         if job.error is not None:
             raise job.error
         result: T = job.result
         return result
 
-    def _take_turn(self, job: _Job) -> None:
-        job.turn.acquire()
-        if not job.done:
-            self._lead()
+    def _lead(self, own: _Job) -> None:
+        with self._leading:  # Only `with` lets go of a lock wherever Ctrl-C strikes.
+            if not own.done:
+                taken = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                jobs = [job for job in taken if not job.done]
+                self._write(jobs)
+                for job in jobs:
+                    job.done = True
+                    job.wake()
+        if (first := self._first()) is not None:
+            first.wake()
 
-    def _lead(self) -> None:
-        with self._lock:
-            jobs, self._waiting = self._waiting, []
+    def _first(self) -> _Job | None:
         try:
-            self._write(jobs)
-        except BaseException:
-            for job in jobs:
-                job.error = StorageFailure(
-                    "the write was interrupted", "Read the thread to see how far it got."
-                )
-            raise
-        finally:
-            for job in jobs:
-                job.done = True
-            for job in jobs[1:]:
-                job.turn.release()
-            with self._lock:
-                self._busy = bool(self._waiting)
-                if self._busy:
-                    self._waiting[0].turn.release()
+            return self._waiting[0]
+        except IndexError:
+            return None
 
     def _write(self, jobs: list[_Job]) -> None:
         def change_all(context: Context) -> None:

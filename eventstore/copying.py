@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from .checkpoints import Checkpoint, Recorded
-from .errors import Refused
+from .errors import Refused, StoreError
 from .index import ThreadIndex
 from .ledger import Ledger
+from .removal import erase_thread
 from .threads import Thread, contents
 from .transcription import Transcriber
 
@@ -21,8 +24,18 @@ def copy_thread(
     if existing is not None and next(existing.history(None), None) is not None:
         raise Refused(f"there already is a thread {name!r}", "Choose another name for the copy.")
     lineage = None if tip is None else _Lineage(source, tip)
-    refs, summary = source.refs(), source.summary()
     target = source.store.thread(name, create=True)
+    try:
+        _copy(source, target, lineage, actor)
+    except BaseException:
+        with suppress(StoreError):  # Half a copy would pass for a whole one.
+            erase_thread(target, actor=actor, message="a copy was interrupted")
+        raise
+    return target
+
+
+def _copy(source: Thread, target: Thread, lineage: _Lineage | None, actor: str | None) -> None:
+    refs, summary = source.refs(), source.summary()
     writer = target.writer(exclusive=False)
     transcriber = Transcriber(source.pack, writer)
     for _, record in source.pack.records(stop=summary.length + 1):
@@ -32,8 +45,8 @@ def copy_thread(
         elif lineage is None or lineage.admit(checkpoint):
             transcriber.commit(checkpoint)
     writer.flush()
-    if tip is not None or summary.head_id is None:
-        return target
+    if lineage is not None or summary.head_id is None:
+        return
     tips = {(ref.name, ref.kind): target.get(transcriber.renamed(ref.hash)) for ref in refs}
     head = target.get(transcriber.renamed(summary.head_id.hex()))
 
@@ -48,7 +61,6 @@ def copy_thread(
             ledger.point(index, "head", {"branch": summary.branch, "actor": actor}, head)
 
     target.change(name_as_in_source)
-    return target
 
 
 class _Lineage:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
 from typing import Any
 
 from .blobs import Blob, Place
 from .checkpoints import Checkpoint, Recorded, flat_commit, flat_event
 from .deltas import RECORD_COST, Splice, diff, read_cost
 from .errors import Refused
+from .framing import unpack
 from .objects import NOTHING, Commit, Event
 from .packs import COMMIT, DELTA, EVENT, MAX_VALUE_BYTES, SLOT_BITS, SLOT_MASK, TREE, Pack
 from .trees import Tree, tree_id
 
 _WORTH_SHARING = 64
+_BORROWERS = 4
+_COMPRESSION_REACH = 4096
 _HEADER = 6  # A write's first bytes say what it is, and are not repeated in the value that it joins.
 
 
@@ -58,7 +62,11 @@ class Draft:
 
     def blob(self, blob: Blob, base: Blob | None = None, writes: Sequence[Blob] = ()) -> Blob:
         """Store a value, as a delta against `base` if that pays, taking bytes from `writes` if it can."""
-        if (place := blob.place) is not None:
+        # Claimed with no call in between, or another thread's writer could hash it under its own key.
+        claim = Place(self._pack, 0, 0, self)
+        if (place := blob.place) is None:
+            blob.place = claim
+        else:
             if self.holds(place):
                 return blob
             if base is not None and base.id == blob.id:  # From the same thread in another store.
@@ -116,9 +124,17 @@ class Draft:
             attachments = {name: blob.id for name, blob in stored.items()}
             places += [blob.place for blob in stored.values()]
         flat = flat_event(event, writes, attachments)
+        if event.details:
+            _check_readable(flat)
         recorded = Recorded(self._pack.hash(b"event\0", flat), event, self._add((EVENT, flat, places)))
         self.events.append(recorded)
         return recorded
+
+    def _lends(self, write: Blob) -> bool:
+        """Whether a delta should refer to a write's bytes. Compression finds a short repeat by itself."""
+        if write.size <= _WORTH_SHARING or (place := write.place) is None or not self.holds(place):
+            return False
+        return not place.chain_cost and (write.size > _COMPRESSION_REACH or place not in self.places[-8:])
 
     def _tree(self, state: Mapping[str, Blob], base: Tree | None, events: Sequence[Recorded]) -> Tree:
         before = NOTHING if base is None else base.blobs
@@ -128,7 +144,7 @@ class Draft:
             if blob is not (old := before.get(key)):
                 if not self.holds(blob.place):
                     writes = [b for recorded in events for k, b in recorded.event.writes if k == key]
-                    blob = self.blob(blob, old, [write for write in writes if self.holds(write.place)])
+                    blob = self.blob(blob, old, list(filter(self._lends, writes)))
                 if old is None or old.id != blob.id:
                     changes[key] = (blob.id, blob.place)
                 elif old.place is not None and blob.place is not None:
@@ -141,6 +157,8 @@ class Draft:
             for key in changes:
                 blob_ids[key] = blobs[key].id
         else:
+            if not all(isinstance(key, str) for key in blobs):
+                raise Refused("the keys of a state must be strings")
             blob_ids = {key: blobs[key].id for key in sorted(blobs)}
             changes.update(dict.fromkeys(before.keys() - blobs.keys()))
         if base is not None and (cost := base.place.chain_cost + len(changes) + 1) < len(blobs):
@@ -204,16 +222,24 @@ class Draft:
             raise Refused(f"one step holds over {SLOT_MASK:,} values and events", "Split it into several.")
 
 
+def _check_readable(flat: bytes) -> None:
+    try:
+        unpack(flat)
+    except ValueError:
+        raise Refused("the dicts in an event's details must have strings as keys") from None
+
+
 def _borrow(splices: list[Splice], writes: Sequence[Blob]) -> Sequence[tuple[int, int, Any]]:
     """Replace inserted bytes that a write already holds with a reference to them."""
-    sources = [w for w in writes if w.size > _WORTH_SHARING and w.place and not w.place.chain_cost]
-    if not sources:
+    if not writes:
         return splices
     result: list[tuple[int, int, Any]] = []
-    for start, end, insert in splices:
+    # Trying every write on every splice would be quadratic in a wide step.
+    longest = nlargest(_BORROWERS, range(len(splices)), key=lambda number: len(splices[number][2]))
+    for number, (start, end, insert) in enumerate(splices):
         insert, at = bytes(insert), 0
-        if len(insert) > _WORTH_SHARING:
-            for write in sources:
+        if len(insert) > _WORTH_SHARING and number in longest:
+            for write in writes:
                 # Both ends are left out: a differ may have matched a few of their bytes by chance.
                 stop = write.size - _HEADER
                 found = insert.find(write.data[_HEADER:stop], at, at + 4 * write.size + 4096)

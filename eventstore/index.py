@@ -4,19 +4,21 @@
     r + hash of run id + number   the thread has commits of that run
     x + number                    the thread was erased
     t + number + ...
-        c + checkpoint id + position + role   that record holds the checkpoint, a child or events of it
-        e + hash of name                      a branch or tag
-        h + commit hash + position
+        e + hash of name                      a tag, or a branch other than HEAD's
+        h + position                          how the commit hashes of the 64 records up to there start
         k + hash of name                      a note
         r + hash of run id                    leads back to the run's row, for erasing
         s + hash of namespace + position      a subgraph's commit
+        w + checkpoint id + position + role   that record holds the checkpoint, a child or events of it
 
+A step changes only the summary and the last of the thread's rows, so that it dirties few pages.
 No user text is part of a key, because LMDB keeps deleted keys even through compaction.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -31,7 +33,9 @@ from .journal import Entry
 from .packs import Pack
 
 ITSELF, CHILD, EVENTS = b"\0", b"\1", b"\2"
-HASH_PREFIX = 8
+HASH_PREFIX = 4
+_HASH_BLOCK = 64
+_NO_COMMIT = bytes(HASH_PREFIX)
 
 
 class Ref(NamedTuple):
@@ -78,6 +82,15 @@ class Summary:
     prunes: int = 0
     run_id: str | None = None
     """The last one indexed since a prune, so that a run's rows are written once."""
+    hashes: bytes = attrs.field(default=b"", repr=False)
+    """The next `h` row so far. A row for each hash would dirty one more page at every step."""
+
+    @property
+    def tip(self) -> Ref | None:
+        """HEAD's branch."""
+        if self.branch is None or self.head_id is None:
+            return None
+        return Ref(self.branch, "branch", self.head_id, self.head_address)
 
     def row(self, key: bytes) -> bytes:
         return frame(key, _summary_fields(self))
@@ -137,10 +150,10 @@ def checkpoint_prefix(pack: Pack, checkpoint_id: str) -> bytes:
     """Time-ordered ids are kept in order, so that a run's rows fill one page after another."""
     if len(checkpoint_id) == 36 and checkpoint_id[14] == "6":
         try:
-            return b"t" + pack.number + b"c" + bytes.fromhex(checkpoint_id.replace("-", ""))[:12]
+            return b"t" + pack.number + b"w" + bytes.fromhex(checkpoint_id.replace("-", ""))[:12]
         except ValueError:
             pass
-    return named_key(pack, b"c", checkpoint_id)
+    return named_key(pack, b"w", checkpoint_id)
 
 
 def marks(
@@ -149,19 +162,17 @@ def marks(
     """The keys of the empty rows that lead to a record."""
     at = position.to_bytes(5)
     keys, covered = [], set()
-    if checkpoint is not None:
-        commit = checkpoint.commit
-        keys.append(checkpoint_prefix(pack, commit.checkpoint_id) + at + ITSELF)
-        keys.append(b"t" + pack.number + b"h" + checkpoint.id[:HASH_PREFIX] + at)
-        if checkpoint.parent_id is not None:
-            covered.add(checkpoint.parent_id)
-            keys.append(checkpoint_prefix(pack, checkpoint.parent_id) + at + CHILD)
-        if commit.namespace:
-            keys.append(named_key(pack, b"s", commit.namespace) + at)
+    if checkpoint is not None and checkpoint.parent_id is not None:
+        covered.add(checkpoint.parent_id)
+        keys.append(checkpoint_prefix(pack, checkpoint.parent_id) + at + CHILD)
     for recorded in events:
         if (checkpoint_id := recorded.event.checkpoint_id) not in covered:
             covered.add(checkpoint_id)
             keys.append(checkpoint_prefix(pack, checkpoint_id) + at + EVENTS)
+    if checkpoint is not None:  # Last, because keys that are put in order leave pages full.
+        keys.append(checkpoint_prefix(pack, checkpoint.commit.checkpoint_id) + at + ITSELF)
+        if checkpoint.commit.namespace:
+            keys.append(named_key(pack, b"s", checkpoint.commit.namespace) + at)
     return keys
 
 
@@ -170,14 +181,31 @@ def marked(view: View, prefix: bytes) -> list[tuple[int, bytes]]:
     return [(int.from_bytes(key[-6:-1]), key[-1:]) for key, _ in rows(view, "index", prefix)]
 
 
-def read_ref(view: View, pack: Pack, name: str) -> Ref | None:
+def hash_positions(view: View, pack: Pack, summary: Summary, prefix: str) -> Iterator[int]:
+    """The records that may hold a commit whose hash starts with `prefix`, newest first."""
+    start, width = thread_prefix(pack) + b"h", 2 * HASH_PREFIX
+    older = rows(view, "index", start, start + (summary.length + 1).to_bytes(5), reverse=True)
+    blocks = ((int.from_bytes(key[-5:]), unframe(key, row)) for key, row in older)
+    for last, block in chain([(summary.length, summary.hashes)], blocks):
+        if prefix[:width] in (digits := block.hex()):
+            for back, at in enumerate(range(len(digits) - width, -1, -width)):
+                if digits.startswith(prefix[:width], at):
+                    yield last - back
+
+
+def read_ref(view: View, pack: Pack, summary: Summary, name: str) -> Ref | None:
+    if name == summary.branch:
+        return summary.tip
     key = named_key(pack, b"e", name)
     row = view.get("index", key)
     return None if row is None else read_row(Ref, key, row)
 
 
-def read_refs(view: View, pack: Pack) -> Iterator[Ref]:
-    return (read_row(Ref, key, row) for key, row in rows(view, "index", thread_prefix(pack) + b"e"))
+def read_refs(view: View, pack: Pack, summary: Summary) -> Iterator[Ref]:
+    """HEAD's branch first."""
+    if (tip := summary.tip) is not None:
+        yield tip
+    yield from (read_row(Ref, key, row) for key, row in rows(view, "index", thread_prefix(pack) + b"e"))
 
 
 class ThreadIndex:
@@ -190,19 +218,16 @@ class ThreadIndex:
         self._runs: set[str] = set()
 
     def ref(self, name: str) -> Ref | None:
-        summary = self.summary
-        if name in self._moved:
+        if name in self._moved and name != self.summary.branch:
             return self._moved[name]
-        if name == summary.branch:
-            return (
-                None
-                if summary.head_id is None
-                else Ref(name, "branch", summary.head_id, summary.head_address)
-            )
-        return read_ref(self.txn, self.pack, name)
+        return read_ref(self.txn, self.pack, self.summary, name)
 
     def refs(self) -> Iterator[Ref]:
-        yield from (ref for ref in read_refs(self.txn, self.pack) if ref.name not in self._moved)
+        """HEAD's branch first."""
+        stored = read_refs(self.txn, self.pack, self.summary)
+        if self.summary.tip is not None:
+            yield next(stored)
+        yield from (ref for ref in stored if ref.name not in self._moved)
         yield from (ref for ref in self._moved.values() if ref is not None)
 
     def apply(
@@ -217,6 +242,11 @@ class ThreadIndex:
         summary = self.summary
         kind, time, objects, details = entry
         summary.length = position
+        summary.hashes += objects[0][:HASH_PREFIX] if kind == "commit" else _NO_COMMIT
+        if position % _HASH_BLOCK == 0:
+            key = thread_prefix(self.pack) + b"h" + position.to_bytes(5)
+            self.txn.put("index", key, frame(key, summary.hashes))
+            summary.hashes = b""
         for key in marks(self.pack, position, checkpoint, events):
             self.txn.put("index", key, b"")
         if checkpoint is not None:
@@ -234,7 +264,11 @@ class ThreadIndex:
             ref = Ref(details["name"], details["kind"], objects[0], addresses[0]) if objects else None
             self._move(details["name"], ref)
         elif kind == "head":
+            if (left := summary.tip) is not None:
+                self._moved[left.name] = left
             summary.branch = details["branch"]
+            if summary.branch is not None:
+                self._moved[summary.branch] = None
             summary.head_id, summary.head_address = (objects[0], addresses[0]) if objects else (None, 0)
         elif kind == "note":
             key = named_key(self.pack, b"k", details["name"])
@@ -255,9 +289,10 @@ class ThreadIndex:
 
     def _move(self, name: str, ref: Ref | None) -> None:
         summary = self.summary
-        self._moved[name] = ref
         if name == summary.branch:
             summary.head_id, summary.head_address = (None, 0) if ref is None else (ref.id, ref.address)
+        else:
+            self._moved[name] = ref
         if name.startswith("fork-") and name[5:].isdecimal() and len(name) < 15:
             summary.forks = max(summary.forks, int(name[5:]))
 

@@ -80,7 +80,7 @@ class Commit:
     origin: str | None = None
     """For a copy, the hash of its source; "imported" for a commit made from another saver's data."""
     parent_id: str | None = None
-    """The parent's checkpoint id. The writer fills it in; give it only for a parent that is not stored."""
+    """Give it only for a parent that is not stored. Read `Checkpoint.parent_id`, which is always set."""
     time: int = attrs.Factory(now)
 
 

@@ -127,6 +127,8 @@ class Store:
         return None if row is None else self._thread(key, read_summary(key, row))
 
     def find(self, name: str) -> Thread | None:
+        if not isinstance(name, str):
+            raise Refused(f"a thread's name is a string, not {name!r}")
         return self._at(self.names.thread(name))
 
     def thread(self, name: str, *, create: bool = False) -> Thread:

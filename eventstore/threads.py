@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .backends import T, prefix_end, rows
+from .backends import T, rows
 from .checkpoints import Checkpoint, Recorded, read_checkpoint, read_event
 from .codec import decode, encode
 from .courses import Exclusive, Following, branch_at
@@ -16,13 +17,13 @@ from .drafts import Draft
 from .errors import ConflictError, Damaged, Erased, NotFound
 from .index import (
     CHILD,
-    HASH_PREFIX,
     ITSELF,
     NoteRow,
     Ref,
     Summary,
     ThreadIndex,
     checkpoint_prefix,
+    hash_positions,
     marked,
     named_key,
     read_ref,
@@ -107,7 +108,8 @@ class Thread:
         return summary
 
     def summary(self) -> Summary:
-        row = self.pack.view.get("index", self.key)
+        # After `close`, the view may be a copy without this row. The backend then raises `StoreClosed`.
+        row = self.pack.view.get("index", self.key) or self.store.backend.get("index", self.key)
         if row is None or (summary := read_row(Summary, self.key, row)).number != self.pack.number:
             raise Erased(f"thread {self.name!r} was erased")
         return self._notice(summary)
@@ -151,13 +153,9 @@ class Thread:
         """The commits whose hashes start with `prefix`."""
         if not _HEX.fullmatch(prefix):
             return []
-        start, digits = thread_prefix(self.pack) + b"h", prefix[: HASH_PREFIX * 2]
-        low, high = (start + bytes.fromhex(digits.ljust(HASH_PREFIX * 2, fill)) for fill in "0f")
-        found = (
-            self.at(int.from_bytes(key[-5:]))
-            for key, _ in rows(self.pack.view, "index", low, prefix_end(high))
-        )
-        return [checkpoint for checkpoint in found if checkpoint and checkpoint.hash.startswith(prefix)]
+        candidates = map(self.at, hash_positions(self.pack.view, self.pack, self.summary(), prefix))
+        found = (checkpoint for checkpoint in candidates if checkpoint and checkpoint.hash.startswith(prefix))
+        return list(islice(found, 1 if len(prefix) == 64 else None))
 
     def history(
         self, namespace: str | None = "", *, before: Checkpoint | None = None, oldest_first: bool = False
@@ -204,11 +202,19 @@ class Thread:
         return ((position, read_entry(record.entry)) for position, record in records)
 
     def ref(self, name: str) -> Ref | None:
-        return read_ref(self.pack.view, self.pack, name)
+        return self._steadily(lambda summary: read_ref(self.pack.view, self.pack, summary, name))
 
     def refs(self) -> list[Ref]:
         """Branches and tags, in order of name."""
-        return sorted(read_refs(self.pack.view, self.pack))
+        return self._steadily(lambda summary: sorted(read_refs(self.pack.view, self.pack, summary)))
+
+    def _steadily(self, read: Callable[[Summary], T]) -> T:
+        """A branch passes between the summary and a row of its own when HEAD moves, perhaps in mid-read."""
+        summary = self.summary()
+        while True:
+            found, branch = read(summary), summary.branch
+            if (summary := self.summary()).branch == branch:
+                return found
 
     def target(self, ref: Ref) -> Checkpoint:
         return read_checkpoint(self.pack, ref.id, ref.address)
@@ -223,7 +229,9 @@ class Thread:
             return Writer(self, Following())
         if start is None:
             return Writer(self, Exclusive(self.as_found.branch or "main", None))
-        branch = start.head_of or branch_at(self.summary(), read_refs(self.pack.view, self.pack), start.id)
+        branch = start.head_of or self._steadily(
+            lambda summary: branch_at(summary, read_refs(self.pack.view, self.pack, summary), start.id)
+        )
         return Writer(self, Exclusive(branch, start.id))
 
     def change(self, change: Callable[[Ledger, ThreadIndex], T]) -> T:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from .blobs import Blob, Place
-from .errors import Damaged
+from .errors import Damaged, Gone
 from .framing import MALFORMED, pack
 from .packs import Pack
 
@@ -38,7 +38,11 @@ def tree_rows(source: Pack, address: int) -> tuple[dict[str, tuple[bytes, int]],
 
 def read_tree(source: Pack, id: bytes, address: int) -> Tree:
     try:
-        found, cost = tree_rows(source, address)
+        try:
+            found, cost = tree_rows(source, address)
+        except Gone:
+            source.caches.clear()  # Another process may have pruned, and rewritten records that we hold.
+            found, cost = tree_rows(source, address)
         blobs = {key: Blob(None, blob_id, Place(source, at)) for key, (blob_id, at) in found.items()}
     except MALFORMED as error:
         raise Damaged(f"tree {id.hex()[:12]} is malformed") from error

@@ -34,7 +34,8 @@ class Writer:
     def __init__(self, thread: Thread, course: Course) -> None:
         self.thread = thread
         self._course = course
-        self._prunes = thread.pack.prunes
+        self._prunes = self._prunable = 0
+        self._present: set[int] = set()
         self._token = object()
         self._queue: list[Draft] = []
         self._queued_bytes = 0
@@ -108,11 +109,17 @@ class Writer:
     def flush(self) -> None:
         """Return once everything queued is durable."""
         with self._flushing:
-            with self._drafting:
-                drafts, self._queue = self._queue, []
-                self._queued_bytes, self._scheduled = 0, False
-            if drafts and self._failure is None:
-                self._store(drafts)
+            try:
+                with self._drafting:
+                    drafts, self._queue = self._queue, []
+                    self._queued_bytes, self._scheduled = 0, False
+                if drafts and self._failure is None:
+                    self._store(drafts)
+            except BaseException as error:  # Later records would refer to those just taken from the queue.
+                self._failure = self._failure or (
+                    error if isinstance(error, StoreError) else StorageFailure(f"a write failed: {error!r}")
+                )
+                raise
         self._raise_problem()
 
     def flush_soon(self) -> None:
@@ -134,19 +141,12 @@ class Writer:
             )
 
     def _store(self, drafts: list[Draft]) -> None:
-        def change(ledger: Ledger) -> tuple[Course, int]:
+        def change(ledger: Ledger) -> Course:
             index = ledger.thread(self.thread.key, self.thread.pack)
             self._check(index, drafts)
-            return self._course.append(ledger, index, drafts), index.summary.prunes
+            return self._course.append(ledger, index, drafts)
 
-        try:
-            self._course, prunes = self.thread.committer.run(change)
-        except BaseException as error:
-            failure = error if isinstance(error, StoreError) else StorageFailure(f"a write failed: {error!r}")
-            self._failure = failure
-            raise
-        if prunes != self._prunes:
-            self._known.clear()
+        self._course = self.thread.committer.run(change)
         for draft in drafts:
             draft.release()
             if draft.checkpoint is None and len(self._own_events) < _KNOWN_VALUES:
@@ -165,8 +165,8 @@ class Writer:
                 )
             if draft.seen is not None:
                 self._check_unchanged(index, draft, draft.seen)
-        if summary.prunes != self._prunes:
-            _check_not_pruned(index, drafts)
+        if summary.prunes:
+            self._check_not_pruned(index, drafts)
 
     def _check_unchanged(self, index: ThreadIndex, draft: Draft, seen: int) -> None:
         for checkpoint_id in {recorded.event.checkpoint_id for recorded in draft.events}:
@@ -177,16 +177,21 @@ class Writer:
                         f"{checkpoint_id} at the same moment; nothing of this call was stored"
                     )
 
-
-def _check_not_pruned(index: ThreadIndex, drafts: list[Draft]) -> None:
-    """A writer that started before a prune may refer to what is no longer there."""
-    fresh = Pack(index.txn, index.pack.number, index.pack.key)
-    try:
-        for place in _places([draft.pieces for draft in drafts]):
-            if place.writer is None:
-                fresh.piece(place.address)
-    except Gone:
-        raise ConflictError(f"thread {index.summary.name!r} was pruned under this run") from None
+    def _check_not_pruned(self, index: ThreadIndex, drafts: list[Draft]) -> None:
+        """A checkpoint or blob that was read before a prune may no longer be there."""
+        summary = index.summary
+        if summary.prunes != self._prunes:
+            self._prunes, self._prunable, self._present = summary.prunes, summary.length, set()
+            self._known.clear()
+        named = {p.address for p in _places([draft.pieces for draft in drafts]) if p.writer is None}
+        fresh = Pack(index.txn, index.pack.number, index.pack.key)
+        try:
+            for address in named - self._present:
+                if address >> SLOT_BITS <= self._prunable:
+                    fresh.piece(address)
+                    self._present.add(address)
+        except Gone:
+            raise ConflictError(f"thread {summary.name!r} was pruned under this run") from None
 
 
 def _places(data: object) -> Iterator[Place]:

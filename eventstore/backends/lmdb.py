@@ -91,10 +91,12 @@ class _Database:
                 self._file = lmdb_folder.open_file(self.folder)
             return self._file
 
-    def is_current(self) -> bool:
+    def is_current(self, folder: Path) -> bool:
         """Whether the file that this handle has open was not deleted since."""
         with self._reading:
-            return self._file is None or os.fstat(self._file.users).st_nlink > 0
+            if self._file is None:  # Nothing holds the inode, so another folder may have it by now.
+                return folder == self.folder
+            return os.fstat(self._file.users).st_nlink > 0
 
     def shut(self) -> None:
         with self._writing, self._reading:
@@ -194,7 +196,7 @@ class LmdbBackend:
                 status = folder.stat()
                 identity = (status.st_dev, status.st_ino)
                 database = _databases.get(identity)
-                if database is None or not database.users or not database.is_current():
+                if database is None or not database.users or not database.is_current(folder):
                     database = _databases[identity] = _Database(folder)
                 database.users += 1
         except (lmdb.Error, OSError) as error:

@@ -16,7 +16,7 @@ from ..errors import Damaged, NotAStore, Refused
 from . import PAGE_BYTES, TABLES, Row, Table
 
 DATA, NEW, USERS = "store.mdb", "store.mdb.new", "users.lock"
-_OUR_NAMES = {DATA, NEW, USERS, f"{DATA}-lock"}
+_EXPECTED = {DATA, NEW, USERS, f"{DATA}-lock", ".DS_Store", ".gitignore", ".gitkeep", "lost+found"}
 SMALLEST_MAP = 64 << 20
 
 
@@ -37,7 +37,7 @@ def prepare(folder: Path, *, create: bool) -> None:
     """Make sure that `folder` holds a data file, creating one only where nothing else is."""
     if (folder / DATA).exists():
         return
-    if folder.is_file() or (folder.exists() and set(os.listdir(folder)) - _OUR_NAMES):
+    if folder.is_file() or (folder.exists() and set(os.listdir(folder)) - _EXPECTED):
         raise NotAStore(f"{folder} is not an elsewhen store", "Name a store's folder, or a new or empty one.")
     if not create:
         raise NotAStore(

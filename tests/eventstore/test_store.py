@@ -12,6 +12,7 @@ from elsewhen.eventstore import (
     Event,
     NotFound,
     Refused,
+    StorageFailure,
     Store,
     StoreClosed,
     copy_thread,
@@ -21,6 +22,7 @@ from elsewhen.eventstore import (
     remove_commits,
 )
 from elsewhen.eventstore.framing import frame, unframe
+from elsewhen.eventstore.transcription import Transcriber
 
 from .support import line, put, queue, tips
 
@@ -54,6 +56,12 @@ def test_a_commit_has_two_names(thread):
     assert [found.hash for found in thread.with_prefix(first.hash[:9])] == [first.hash]
     with pytest.raises(NotFound, match="no checkpoint 'nope'"):
         thread.get("nope")
+
+
+def test_every_commit_of_a_long_thread_is_found_by_its_hash(thread):
+    commits = line(thread, [{"n": n} for n in range(200)])
+    assert [thread.get(commit.hash).position for commit in commits] == [c.position for c in commits]
+    assert {c.hash for c in thread.with_prefix("a")} == {c.hash for c in commits if c.hash[0] == "a"}
 
 
 def test_checkpoint_ids_sort_after_one_from_the_future():
@@ -305,3 +313,41 @@ def test_a_copy_keeps_ids_and_branches_and_names_its_source(thread):
     assert (tips(whole).keys(), whole.summary().branch) == ({"main", "fork-1"}, "fork-1")
     with pytest.raises(Refused):
         copy_thread(thread, "whole")
+
+
+def test_a_checkpoint_read_before_a_prune_cannot_be_built_on_after_it(thread):
+    old, tip = line(thread, [{"doc": text(1)}, {"doc": text(2)}])
+    remove_commits(thread, [old.id])
+    with pytest.raises(ConflictError, match="pruned"):
+        put(thread, old, {"n": 1})
+    assert thread.head().hash == tip.hash
+
+
+def test_ctrl_c_in_a_flush_stops_that_writer_and_no_other(store, thread, monkeypatch):
+    def interrupt(chain, change):
+        raise KeyboardInterrupt
+
+    writer = thread.writer()
+    lost = queue(writer, None, {"n": 1})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store.backend, "write", interrupt)
+        writer.flush()
+    queue(writer, lost, {"n": 2})
+    with pytest.raises(StorageFailure):
+        writer.flush()
+    put(thread, None, {"n": 3})
+    assert [checkpoint.values() for checkpoint in thread.history()] == [{"n": 3}]
+
+
+@pytest.mark.parametrize(("state", "details"), [({7: encode(1)}, {}), ({}, {"codes": {404: 2}})])
+def test_keys_that_could_not_be_read_back_are_refused(thread, state, details):
+    with pytest.raises(Refused, match="strings"):
+        thread.writer().commit(None, Commit(), state, [Event("edit", "", details=details)])
+
+
+def test_an_interrupted_copy_leaves_no_thread(store, thread, monkeypatch):
+    line(thread, [{"n": n} for n in range(300)])
+    monkeypatch.setattr(Transcriber, "_relieve", lambda self: self._writer.flush() or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        copy_thread(thread, "copy")
+    assert store.find("copy") is None
