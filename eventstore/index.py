@@ -150,10 +150,10 @@ def checkpoint_prefix(pack: Pack, checkpoint_id: str) -> bytes:
     """Time-ordered ids are kept in order, so that a run's rows fill one page after another."""
     if len(checkpoint_id) == 36 and checkpoint_id[14] == "6":
         try:
-            return b"t" + pack.number + b"w" + bytes.fromhex(checkpoint_id.replace("-", ""))[:12]
+            return b"t" + pack.number + b"w" + bytes.fromhex(checkpoint_id.replace("-", ""))[:10]
         except ValueError:
             pass
-    return named_key(pack, b"w", checkpoint_id)
+    return named_key(pack, b"w\0", checkpoint_id)[:-3]
 
 
 def marks(
@@ -176,9 +176,9 @@ def marks(
     return keys
 
 
-def marked(view: View, prefix: bytes) -> list[tuple[int, bytes]]:
+def marked(view: View, prefix: bytes) -> Iterator[tuple[int, bytes]]:
     """The position and role of each record that concerns a checkpoint, in order."""
-    return [(int.from_bytes(key[-6:-1]), key[-1:]) for key, _ in rows(view, "index", prefix)]
+    return ((int.from_bytes(key[-6:-1]), key[-1:]) for key, _ in rows(view, "index", prefix))
 
 
 def hash_positions(view: View, pack: Pack, summary: Summary, prefix: str) -> Iterator[int]:

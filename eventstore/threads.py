@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -132,12 +133,12 @@ class Thread:
         return _commit_in(self.pack, self.pack.record(position))
 
     def find(self, name: str, namespace: str | None = None) -> Checkpoint | None:
-        """The commit with this checkpoint id or full hash; the newest, if several have the id."""
-        found = self.with_prefix(name) if len(name) == 64 else []
+        """The commit with this checkpoint id or full hash."""
+        found: Iterable[Checkpoint] = self.with_prefix(name) if len(name) == 64 else []
         if not found:
             positions = marked(self.pack.view, checkpoint_prefix(self.pack, name))
-            commits = (self.at(position) for position, role in reversed(positions) if role == ITSELF)
-            found = [found for found in commits if found and found.commit.checkpoint_id == name]
+            commits = (self.at(position) for position, role in positions if role == ITSELF)
+            found = (one for one in commits if one and one.commit.checkpoint_id == name)
         return next((one for one in found if namespace in (None, one.commit.namespace)), None)
 
     def get(self, name: str, namespace: str | None = None) -> Checkpoint:
@@ -191,6 +192,12 @@ class Thread:
                 ]
         return Activity(events, children, last)
 
+    def has_children(self, checkpoint: Checkpoint) -> bool:
+        positions = marked(self.pack.view, checkpoint_prefix(self.pack, checkpoint.commit.checkpoint_id))
+        children = (self.at(position) for position, role in positions if role == CHILD)
+        own = (checkpoint.commit.checkpoint_id, checkpoint.commit.namespace)
+        return any(child and (child.parent_id, child.commit.namespace) == own for child in children)
+
     def events(self) -> Iterator[Recorded]:
         """Every event, oldest first."""
         for _, record in self.pack.records():
@@ -229,10 +236,13 @@ class Thread:
             return Writer(self, Following())
         if start is None:
             return Writer(self, Exclusive(self.as_found.branch or "main", None))
-        branch = start.head_of or self._steadily(
-            lambda summary: branch_at(summary, read_refs(self.pack.view, self.pack, summary), start.id)
-        )
+        branch = start.head_of or self._steadily(partial(self._branch_at, start))
         return Writer(self, Exclusive(branch, start.id))
+
+    def _branch_at(self, tip: Checkpoint, summary: Summary) -> str | None:
+        """A commit that has children starts a new branch unless HEAD is there, so forks read no refs."""
+        is_tip = summary.head_id == tip.id or not self.has_children(tip)
+        return branch_at(summary, read_refs(self.pack.view, self.pack, summary) if is_tip else (), tip.id)
 
     def change(self, change: Callable[[Ledger, ThreadIndex], T]) -> T:
         """Run `change` in a transaction. It may be called again, and must refuse before it appends."""

@@ -62,7 +62,7 @@ class _Transaction:
     def put(self, table: Table, key: bytes, value: bytes) -> None:
         # Appending leaves pages full. It is refused unless the key is the table's greatest.
         handle = self._tables[table]
-        if table == "index" or not self._txn.put(key, value, True, True, True, handle):
+        if (table == "index" and value) or not self._txn.put(key, value, True, True, True, handle):
             self._txn.put(key, value, True, True, False, handle)
 
     def delete(self, table: Table, key: bytes) -> None:
