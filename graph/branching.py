@@ -12,7 +12,7 @@ from elsewhen.eventstore import NOTHING, Checkpoint, Event, Recorded, Thread
 from .agenda import Agenda, Task
 from .cursor import Recorder
 from .namespaces import call_of, caller_of, calls_at, find_call, within
-from .progress import FRESH, Progress, has_children
+from .progress import FRESH, Progress
 from .types import START
 
 
@@ -21,7 +21,7 @@ def is_live(thread: Thread, chain: Sequence[Checkpoint], root: Progress | None =
 
     `root` is the progress of the outermost, if the caller has read it.
     """
-    if any(has_children(thread, at) for at in chain[1 if root else 0 :]) or (root and root.children):
+    if any(thread.has_children(at) for at in chain[1 if root else 0 :]) or (root and root.children):
         return False
     for at, inner in pairwise(chain):
         progress = root if root and at is chain[0] else Progress.of(thread, at)

@@ -128,7 +128,3 @@ class Progress:
 
 FRESH = Progress()
 """The progress of a step that has only just been scheduled."""
-
-
-def has_children(thread: Thread, at: Checkpoint) -> bool:
-    return bool(thread.activity(at.commit.checkpoint_id, at.commit.namespace).children)
