@@ -278,5 +278,6 @@ def test_the_served_demo_opens_the_page_on_a_case_to_correct(store, monkeypatch)
     monkeypatch.setattr(server, "serve", lambda app, port, ready: ready(f"http://127.0.0.1:{port}"))
     elsewhen("demo", "--serve", "--port=1234")
     assert (
-        opened[0].startswith("http://127.0.0.1:1234") and store.thread("mortgage-1").head().values()["sent"]
+        opened == ["http://127.0.0.1:1234/#thread=mortgage-1"]
+        and store.thread("mortgage-1").head().values()["sent"]
     )

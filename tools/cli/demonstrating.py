@@ -89,7 +89,8 @@ def _mortgage(location: str | None, actor: str, port: int) -> None:
     from ..demo import mortgage
     from ..running import Runner
 
-    def announce(url: str) -> None:
+    def announce(address: str) -> None:
+        url = f"{address}/#thread={name}"
         say(
             "Thread ",
             (name, "bold"),
