@@ -20,7 +20,7 @@ Key = tuple[str, str]
 
 MAX_BYTES = 32 << 20
 _MAX_STEPS = 128
-_WAIT_FOR_CHECKPOINT = 0.003  # Seconds that a step's last result waits to share its checkpoint's transaction.
+_WAIT_FOR_CHECKPOINT = 0.01  # Seconds that a step's last result waits to share its checkpoint's transaction.
 _WAIT_FOR_RESULTS = 1.0  # They were submitted before the checkpoint, so they are at most a moment behind.
 _KEEP_EARLY_WRITES = 600.0
 
