@@ -125,13 +125,14 @@ class Reader:
     program: Program
     thread: Thread
     subgraphs: bool = False
+    lazy: bool = False
+    """Leave all reading for later. Closing the store then copies the thread, for the snapshots' sake."""
 
     def snapshot(
         self, at: Checkpoint, progress: Progress | None = None, *, latest: bool = False
     ) -> StateSnapshot:
         """The `latest` state of a graph includes what the finished tasks of its unfinished step wrote."""
         commit, name = at.commit, self.thread.name
-        at.keep()
         waiting, done = tuple(commit.next), {}
         if latest and progress and progress.tasks and not progress.children:
             tasks = Agenda.of(at).tasks
@@ -143,6 +144,11 @@ class Reader:
             # With all of them done, the run stopped just short of committing the step, and is not over.
             waiting = tuple(task.node for task in tasks if task.id not in done) or waiting
         read_tasks = partial(self._tasks, at, progress, done)
+        if self.lazy:
+            at.keep()
+        else:
+            for blob in at.state().values():
+                _ = blob.size  # Reads its bytes. Reading the tasks does the same for their writes.
         return StateSnapshot(
             _Later(partial(self._values, at, done.values())),
             waiting,
@@ -150,7 +156,7 @@ class Reader:
             _metadata(at),
             timestamp(commit.time),
             config_of(name, commit.namespace, at.parent_id, commit.enclosing) if at.parent_id else None,
-            read_tasks() if self.subgraphs else _Later(read_tasks),
+            _Later(read_tasks) if self.lazy else read_tasks(),
             None,
             commit=at.hash,
         )
@@ -265,7 +271,7 @@ def read_history(
         history = iter([found.at] if bound is None or found.at.position < bound.position else [])
     if filter:
         history = (at for at in history if filter.items() <= _metadata(at).items())
-    reader, parents = Reader(found.program, thread), set()
+    reader, parents = Reader(found.program, thread, lazy=True), set()
     for at in islice(history, limit):
         # A step that is not over can still change, so its tasks are read now.
         is_tip = at.commit.next and at.commit.checkpoint_id not in parents

@@ -4,7 +4,7 @@ import pytest
 
 from elsewhen.eventstore import NotFound, Store
 from elsewhen.graph import StateSnapshot
-from tests.graph.rules.graphs import ask, head, line, mark
+from tests.graph.rules.graphs import ask, fan, head, line, mark
 
 from .support import answer
 
@@ -38,6 +38,16 @@ def test_snapshots_stay_readable_after_the_store_is_closed(tmp_path):
         graph.invoke({}, head())
         last, previous, _ = graph.get_state_history(head())
     assert last.values == previous.tasks[0].result == {"trail": ["a"]}
+
+
+def test_a_single_snapshot_outlives_the_store_without_a_copy_of_its_thread(tmp_path):
+    with Store.open(tmp_path / "closing") as store:
+        graph = line(child=fan(done=mark("done"), q=ask("q")).compile()).compile(checkpointer=store)
+        graph.invoke({"note": "x" * 1000}, head())
+        snapshot = graph.get_state(head(), subgraphs=True)
+        assert not store.thread("t").pack.kept
+    assert snapshot.tasks[0].state.values == {"trail": ["done"], "note": "x" * 1000}
+    assert [one.value for one in snapshot.interrupts] == ["q"]
 
 
 def test_a_snapshot_of_a_pause_does_not_change_when_the_run_goes_on(store):
