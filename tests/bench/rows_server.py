@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
@@ -27,6 +28,10 @@ serve(app, port=0, ready=lambda url: print(url, flush=True))
 
 class Count(TypedDict):
     n: int
+
+
+class Titled(Count):
+    title: str
 
 
 def three_nodes():
@@ -100,8 +105,46 @@ def hundred_streams(side):
     return asyncio.run(stream_all()) + len(verify(side.folder / "served").problems)
 
 
+def fetch_seconds(side, *paths):
+    """The longest that any of `paths` takes, the first time that it is asked for."""
+    import httpx
+
+    with httpx.Client(base_url=start_server(side), timeout=60, trust_env=False) as http:
+        http.get("/session")
+        return max(http.get(path).raise_for_status().elapsed.total_seconds() for path in paths)
+
+
+def on_a_long_thread(*routes):
+    def work(side):
+        from elsewhen.eventstore import Store
+        from elsewhen.graph import END, START, StateGraph
+
+        loop = StateGraph(Titled).add_node("count", lambda state: {"n": state["n"] + 1})
+        loop.add_edge(START, "count").add_conditional_edges(
+            "count", lambda s: "count" if s["n"] < 4998 else END
+        )
+        with Store.open(side.folder / "served") as store:
+            config = peers.config("long") | {"recursion_limit": 5000}
+            loop.compile(checkpointer=store).invoke({"n": 0, "title": "old"}, config, durability="async")
+        return fetch_seconds(side, *(f"/threads/long/{route}" for route in routes))
+
+    return work
+
+
+def listing(side):
+    from elsewhen.eventstore import Store
+
+    with Store.open(side.folder / "served") as store, ThreadPoolExecutor(64) as pool:
+        list(pool.map(lambda number: store.thread(f"order-{number}", create=True).name, range(100_000)))
+    return fetch_seconds(side, "/threads", "/threads?q=order-77")
+
+
 ROWS = [
     Limit("three-node runs.wait, less ainvoke in process", overhead, 3, "trivial requests"),
     Limit("three-node runs.wait, over a trivial request plus invoke", ratio, 3, "times"),
     Limit("100 streaming runs at once, then verify", hundred_streams, 0, "errors"),
+    Limit("the page's tree of 5,000 commits", on_a_long_thread("tree"), 1, "s"),
+    Limit("the page's step, on 5,000 commits", on_a_long_thread("steps/HEAD", "steps/HEAD~1"), 0.1, "s"),
+    Limit("the page's blame, through 5,000 commits", on_a_long_thread("blame"), 2, "s"),
+    Limit("the page's list of 100,000 threads", listing, 3, "s", slow=True),
 ]

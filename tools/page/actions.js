@@ -31,6 +31,9 @@ function whereTheOriginalIs(history, commit) {
   ];
 }
 
+/** A node inside a subgraph is named like `outer|inner`. */
+const nodeName = (path) => path.replaceAll("|", " › ");
+
 function costs(plan) {
   if (!plan.steps.length)
     return h(
@@ -47,7 +50,12 @@ function costs(plan) {
     });
   }
   const row = (name, seconds, tokens) =>
-    h("tr", h("td", name), h("td", duration(seconds)), h("td", tokens ? tokens.toLocaleString() : "none"));
+    h(
+      "tr",
+      h("td", nodeName(name)),
+      h("td", duration(seconds)),
+      h("td", tokens ? tokens.toLocaleString() : "none"),
+    );
   return h(
     "table.costs",
     h("thead", h("tr", h("th", "Will run"), h("th", "Time last time"), h("th", "Model tokens"))),
@@ -64,7 +72,7 @@ function costs(plan) {
 const effectList = (plan) =>
   h(
     "ul",
-    plan.effects.map(({ node, effect }) => h("li", h("strong", node), `: ${effect}`)),
+    plan.effects.map(({ node, effect }) => h("li", h("strong", nodeName(node)), `: ${effect}`)),
   );
 
 export async function runAgain(history, commit) {
@@ -82,7 +90,9 @@ export async function runAgain(history, commit) {
     plan.questions.length
       ? h(
           "ul",
-          plan.questions.map(({ node, value }) => h("li", h("strong", node), ": ", showValue(value))),
+          plan.questions.map(({ node, value }) =>
+            h("li", h("strong", nodeName(node)), ": ", showValue(value)),
+          ),
         )
       : h("p.muted", "None."),
     h("h3", "Effects that would repeat"),
@@ -138,7 +148,7 @@ export function changeAndContinue(history, commit, values, nodes) {
     };
     if (edited?.request !== JSON.stringify(body))
       edited = { ...(await history.call("edit", { body })), request: JSON.stringify(body) };
-    if (edited.commit.next.length) await run(history, edited.commit);
+    if (edited.commit.next.length || edited.commit.ns) await run(history, edited.commit);
     go({ thread: history.name, step: "HEAD" });
     announce(`Changed on ${edited.branch}.`, original);
   }
@@ -157,49 +167,57 @@ function inline(style, children, submit) {
   return h(`form.callout.${style}`, { onsubmit }, children, errors);
 }
 
-/** The step of the main graph that waits, or null if that is the head: a second answer there is refused. */
-function waitingStep(history, commit) {
-  const root = commit.ns ? history.commits.find((other) => other.id === commit.within) : commit;
-  return root?.hash === history.now.head ? null : root;
-}
+/** A run that names no step goes on from the head, where a second answer is refused, and does not fork. */
+const isAtHead = (history, commit) => history.outermost(commit).hash === history.now.head;
+
+/** Answers being typed, by question, since the step is drawn again whenever another one is answered. */
+const drafts = new Map();
 
 export function answerForm(history, commit, { id, node, value }, disabled) {
-  const answer = h("input", { "aria-label": "Answer", placeholder: "Your answer", required: true, disabled });
+  const answer = h("input", {
+    id: `answer-${id}`,
+    "aria-label": "Answer",
+    placeholder: "Your answer",
+    value: drafts.get(id)?.text,
+    required: true,
+    disabled,
+  });
   const format = h(
     "select",
     { "aria-label": "Send the answer as", disabled },
     h("option", "as text"),
-    h("option", "as JSON"),
+    h("option", { selected: drafts.get(id)?.format === "as JSON" }, "as JSON"),
   );
-  const controls = h("div.line", answer, format, h("button.primary", { disabled }, "Answer"));
+  const oninput = () => drafts.set(id, { text: answer.value, format: format.value });
+  const controls = h("div.line", { oninput }, answer, format, h("button.primary", { disabled }, "Answer"));
   return inline(
     "ask",
     [h("strong", `${node} asks`), h("div.question", showValue(value)), controls],
     async () => {
       const given = format.value === "as JSON" ? parse(answer.value) : answer.value;
-      await run(history, waitingStep(history, commit), { command: { resume: { [id]: given } } });
+      const from = isAtHead(history, commit) ? null : history.outermost(commit);
+      await run(history, from, { command: { resume: { [id]: given } } });
+      drafts.delete(id);
     },
   );
 }
 
 /** For a step that is paused or has failed. `plan` tells whether going on would repeat an effect. */
 export function continueForm(history, commit, failures, plan, disabled) {
-  const repeats = { effects: plan.effects.filter(({ node }) => commit.next.includes(node)) };
-  const label = repeats.effects.length
-    ? "Continue and repeat this"
-    : failures.length
-      ? "Try again"
-      : "Continue";
+  // Leave to repeat holds for the whole run, so it is asked for the later effects too.
+  const { next } = history.outermost(commit);
+  const repeats = plan.effects.some(({ node }) => next.includes(node.split("|")[0]));
+  const label = repeats ? "Continue and repeat this" : failures.length ? "Try again" : "Continue";
   const children = [
     failures.map(({ node, error }) => [h("strong", `${node} failed`), h("pre", error)]),
     !failures.length && h("strong", `Paused before ${[...new Set(commit.next)].join(", ")}`),
-    repeats.effects.length > 0 && [
-      h("p", "This has been done before, and would be done again:"),
-      effectList(repeats),
-    ],
+    !failures.length &&
+      !history.now.run &&
+      h("p", "If another program is still running this thread, let it finish."),
+    repeats && [h("p", "This has been done before, and would be done again:"), effectList(plan)],
     h("p", h("button.primary", { disabled }, label)),
   ];
   return inline(failures.length ? "bad" : "warn", children, () =>
-    run(history, waitingStep(history, commit), { repeat_effects: repeats.effects.length > 0 }),
+    run(history, isAtHead(history, commit) ? null : commit, { repeat_effects: repeats }),
   );
 }

@@ -8,7 +8,7 @@ export async function compareView(history, left, right) {
   const thread = history.name;
   const [{ diff }, { values }] = await Promise.all([
     history.call("diff", { query: { a: left.hash, b: right.hash } }),
-    history.call(`steps/${right.hash}`, { query: { blame: false } }),
+    history.call(`steps/${right.hash}`),
   ]);
 
   function picker(commit, label, placeFor) {

@@ -81,6 +81,9 @@ export class History {
     return Object.keys(this.now.branches).find((name) => this.now.branches[name] === tip);
   }
 
+  /** The step of the main graph that a commit belongs to. */
+  outermost = (commit) => (commit.ns && this.commits.find((other) => other.id === commit.within)) || commit;
+
   /** Whether anything has been run or edited from this commit. */
   hasFuture = (commit) => this.commits.some((other) => other.parent === commit.hash);
 }

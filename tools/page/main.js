@@ -55,7 +55,8 @@ const commitAt = (name) => history.find(name === "HEAD" ? null : name);
 
 function draw() {
   const { name: thread, now } = history;
-  const other = Object.keys(now.branches).find((branch) => now.branches[branch] !== now.head);
+  const others = Object.keys(now.branches).filter((branch) => now.branches[branch] !== now.head);
+  const against = others.includes("main") ? "main" : others.at(-1);
   show(
     byId("thread-header"),
     h("a.back", { href: "#" }, "‹ Threads"),
@@ -64,12 +65,7 @@ function draw() {
       "div.facts",
       statusBadge(now.status),
       verification.element,
-      other &&
-        h(
-          "a",
-          { href: href({ thread, step: "HEAD", against: now.branches.main === now.head ? other : "main" }) },
-          "Compare branches",
-        ),
+      against && h("a", { href: href({ thread, step: "HEAD", against }) }, "Compare branches"),
     ),
   );
   tree.draw(history, commitAt(currentPlace().step));

@@ -7,16 +7,19 @@ import { button, byId, count, duration, h, paged, problem, section, show, time }
 import { chip, subgraphName } from "./tree.js";
 import { showChanges, showValue } from "./values.js";
 
+/** A graph that cannot be drawn must not hide its steps. */
+const UNDRAWN = { nodes: [], edges: [], observed: true };
+
 export async function stepView(history, commit, session) {
   const [step, graph] = await Promise.all([
     history.call(`steps/${commit.hash}`),
-    (history.graph ??= history.call("graph")),
+    (history.graph ??= history.call("graph").catch(() => UNDRAWN)),
   ]);
   if (graph.observed) history.graph = null; // It grows with the thread.
   const why = whyNotRunnable(history, session);
   const isOpen = !history.hasFuture(commit) && history.now.status !== "running";
   const isStuck = isOpen && !step.questions.length && commit.next.length > 0;
-  const plan = isStuck && (await history.call("plan", { query: { rev: commit.hash } }));
+  const plan = isStuck && (await history.call("plan", { query: { rev: history.outermost(commit).hash } }));
   const nodes = graph.nodes.map((node) => node.id).filter((id) => !id.startsWith("__"));
   const events = [...step.events, ...step.pending].filter(
     (event) => !event.details.defaults && !event.details.released,
@@ -108,19 +111,36 @@ function runBanner(history, step) {
   );
 }
 
+let lastBlame = Promise.resolve();
+
+/** Blame may read the whole history, so it is asked one step at a time, and not for steps already left. */
+function blame(history, commit) {
+  const asked = (lastBlame = lastBlame
+    .then(() => (asked === lastBlame ? history.call("blame", { query: { rev: commit.hash } }) : []))
+    .catch(() => []));
+  return asked.then((rows) => new Map(rows.map((row) => [JSON.stringify(row.path), row])));
+}
+
+function author(history, row) {
+  const { hash, time: when, message } = row.checkpoint;
+  const title = `Written ${new Date(when).toLocaleString()}${message ? `: ${message}` : ""}`;
+  const isEdit = row.events.some((event) => event.kind === "edit");
+  return h(
+    isEdit ? "a.credit.edited" : "a.credit",
+    { href: href({ thread: history.name, step: hash }), title },
+    row.author,
+  );
+}
+
 function state(history, step) {
-  const rows = new Map(step.blame.map((row) => [JSON.stringify(row.path), row]));
+  const blamed = blame(history, step.commit);
   function credit(...path) {
-    const row = rows.get(JSON.stringify(path));
-    if (!row) return null;
-    const { hash, time: when, message } = row.checkpoint;
-    const title = `Written ${new Date(when).toLocaleString()}${message ? `: ${message}` : ""}`;
-    const isEdit = row.events.some((event) => event.kind === "edit");
-    return h(
-      isEdit ? "a.credit.edited" : "a.credit",
-      { href: href({ thread: history.name, step: hash }), title },
-      row.author,
-    );
+    const place = h("span", { hidden: true });
+    blamed.then((rows) => {
+      const row = rows.get(JSON.stringify(path));
+      if (row) place.replaceWith(author(history, row));
+    });
+    return place;
   }
   const field = ([key, value]) =>
     h(

@@ -13,11 +13,11 @@ export class Verification {
 
   /** Check again once the thread has stopped changing. */
   refresh() {
-    const { cursor } = this.history.now;
+    const { cursor, status } = this.history.now;
     if (cursor === this.#checked) return;
-    show(this.element, h("span.badge", "Verifying…"));
+    show(this.element, status !== "running" && h("span.badge", "Verifying…"));
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#check(cursor), this.#checked ? 700 : 0);
+    if (status !== "running") this.#timer = setTimeout(() => this.#check(cursor), this.#checked ? 700 : 0);
     this.#checked = cursor;
   }
 

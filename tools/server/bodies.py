@@ -170,6 +170,10 @@ class NewRun(At):
     after_seconds: Unsupported = None
     webhook: Unsupported = None
 
+    @property
+    def answer(self) -> Any:
+        return self.command and self.command.resume
+
     @model_validator(mode="after")
     def _starts_one_way(self) -> Self:
         if self.input is not None and self.command is not None:
@@ -215,10 +219,6 @@ class TreeQuery(Body):
 
 class Revision(Body):
     rev: str = "HEAD"
-
-
-class StepQuery(Body):
-    blame: bool = Field(True, description="Blame reads the whole history, so it can be left out.")
 
 
 class BlameQuery(Revision):

@@ -38,16 +38,14 @@ class _Server(uvicorn.Server):
             loop = runner.get_loop()
             serving = loop.create_task(self.serve(sockets))
             while not serving.done():
-                with suppress(
-                    SystemExit
-                ):  # A node's sys.exit() stops the loop, but should fail only its run.
+                # A node's sys.exit() stops the loop, but should fail only its run.
+                with suppress(SystemExit):
                     loop.run_until_complete(serving)
             serving.result()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await (
-            self._app.state.runner.close()
-        )  # First, since uvicorn waits for the streams that runs keep open.
+        # First, since uvicorn waits for the streams that runs keep open.
+        await self._app.state.runner.close()
         await super().shutdown(sockets)
 
 

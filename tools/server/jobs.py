@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from typing import Any
 
 import attrs
 
 from elsewhen.eventstore import Checkpoint, ConflictError, NotFound, StoreError, Thread, history, now, to_json
 
+from ..starting import starting_point
 from . import bodies
 from .feeds import Feed
 from .records import CancelAction, Run, RunLog, RunStatus
+
+_QUESTION_ID = re.compile("[0-9a-f]{32}")
 
 
 def failure(error: BaseException) -> dict[str, str]:
@@ -23,17 +27,36 @@ def head_hash(thread: Thread) -> str | None:
     return None if head is None else head.hex()
 
 
+def start_of(thread: Thread, request: bodies.NewRun) -> Checkpoint | None:
+    """None stands for HEAD. With an answer, either engine goes on from any checkpoint."""
+    at = request.find_in(thread)
+    return at if at is None or request.answer is not None else starting_point(thread, at)
+
+
+def _ids_in(answer: Any) -> set[str]:
+    """The questions that an answer names, if it is given by id."""
+    return set(answer) if isinstance(answer, dict) and all(map(_QUESTION_ID.fullmatch, answer)) else set()
+
+
+def refuse_late_answer(thread: Thread, answer: Any) -> None:
+    """The engine would take a second answer for a change of mind, and run the node again on a fork."""
+    if ids := _ids_in(answer):
+        status = history.status(thread)
+        # After a failure or a stop, an answer may be given again.
+        if status.kind not in ("failed", "paused") and not ids <= {asked.id for asked in status.questions}:
+            raise already_answered()
+
+
 def open_questions(thread: Thread, answer: Any) -> tuple[str | None, list[Any]]:
     """Where HEAD is, and the questions there that `answer` is meant for."""
-    questions = history.status(thread).questions
-    named = [question for question in questions if isinstance(answer, dict) and question.id in answer]
-    return head_hash(thread), [(question.id, to_json(question.value)) for question in named or questions]
+    ids, questions = _ids_in(answer), history.status(thread).questions
+    return head_hash(thread), [(one.id, to_json(one.value)) for one in questions if not ids or one.id in ids]
 
 
 def already_answered() -> ConflictError:
     return ConflictError(
         "the question is not open: another run has answered it, or is taking the thread further",
-        "Read the thread's state to see what it waits for now.",
+        "Read the thread's state to see what it waits for now. To answer anew, replay from the question.",
     )
 
 
@@ -76,9 +99,10 @@ class Job:
 
     def begin(self) -> None:
         """Record that its turn has come."""
-        thread, command = self.log.thread, self.request.command
-        if command and self.asked and self.asked != open_questions(thread, command.resume):
+        thread = self.log.thread
+        if self.asked and self.asked != open_questions(thread, self.request.answer):
             raise already_answered()
+        self.at = start_of(thread, self.request)
 
         def running(run: Run) -> Run:
             if run.finished or run.cancel:

@@ -30,7 +30,7 @@ from elsewhen.eventstore import (
 from ..loading import engine_of
 from . import bodies, execution
 from .feeds import Feed
-from .jobs import Job, already_answered, failure, head_hash, open_questions
+from .jobs import Job, already_answered, failure, head_hash, open_questions, refuse_late_answer, start_of
 from .records import CancelAction, Run, RunLog
 from .service import Service
 
@@ -97,12 +97,14 @@ class Runner:
                 f"thread {name!r} belongs to the {thread.as_found.engine} engine, and {graph!r} to {engine}",
                 "Use a new thread.",
             )
-        at = request.find_in(thread)
+        at = start_of(thread, request)
         asked = None
 
         def prepare(ahead: list[Run]) -> Run:
             nonlocal asked
             asked = self._may_wait(thread, request, ahead) if ahead else None
+            if at is None and (asked or not ahead):
+                refuse_late_answer(thread, request.answer)
             waits = detached or bool(ahead)
             return Run(
                 graph=graph,
@@ -129,14 +131,10 @@ class Runner:
             raise HTTPException(
                 429, f"thread {thread.name!r} has {len(ahead)} unfinished runs; try again later"
             )
-        if (
-            request.command is None
-            or request.command.resume is None
-            or request.multitask_strategy != "enqueue"
-        ):
+        if request.answer is None or request.multitask_strategy != "enqueue":
             return None
         # A queued answer must neither repeat another, nor fall on a question that its author never saw.
-        if not (asked := open_questions(thread, request.command.resume))[1]:
+        if not (asked := open_questions(thread, request.answer))[1]:
             raise already_answered()
         return asked
 

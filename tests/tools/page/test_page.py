@@ -178,14 +178,23 @@ def test_the_tree_grows_while_a_run_goes_on_and_a_failure_can_be_retried(visit, 
     expect(field(page, "value")).to_contain_text("done")
 
 
-def test_a_question_inside_a_subgraph_is_answered(visit, store):
-    inner = chain(("ask", lambda state: {"value": interrupt({"pick": [1, 2]})})).compile()
-    app = chain(("inner", inner)).compile(checkpointer=store)
+def test_a_subgraph_is_answered_and_every_effect_is_named_before_it_repeats(visit, store):
+    inner = chain(("ask", lambda state: {"value": interrupt({"pick": [1, 2]})}))
+    inner.add_node("mail", lambda state: {}, effects="sends a letter").add_edge("ask", "mail")
+    outer = chain(("inner", inner.compile())).add_node("pay", lambda state: {}, effects="pays the fee")
+    app = outer.add_edge("inner", "pay").compile(checkpointer=store)
     app.invoke({}, on("t"))
+    asking = app.get_state(on("t")).config
+    app.invoke(Command(resume=[1]), on("t"))
+    app.invoke(None, asking)
     page = visit({"box": app})
-    expect(page.get_by_role("option", name="before ask")).to_contain_text("in inner")
+    expect(page.get_by_role("option", name="before ask").last).to_contain_text("in inner")
     page.get_by_label("Send the answer as").select_option("as JSON")
     answer(page, "[2]")
+    expect(page.locator(".callout.warn li")).to_have_text(
+        ["inner \u203a mail: sends a letter", "pay: pays the fee"]
+    )
+    press(page, "Continue and repeat this")
     expect(page.locator("main h2")).to_have_text("finished")
     assert app.get_state(on("t")).values == {"value": [2]}
 

@@ -118,7 +118,9 @@ def build(engine):
         return api.StateGraph(Log).add_sequence(nodes).add_edge(api.START, "flood0").compile()
 
     nested = api.StateGraph(Log).add_node("inner", chain(api, Log, draft, send)).add_edge(api.START, "inner")
+    both = api.StateGraph(Log).add_node(send).add_node(archive)
     return {
+        "both": both.add_edge(api.START, "send").add_edge(api.START, "archive").compile(),
         "agent": calculator(api),
         "steps": chain(api, Log, first, second),
         "approval": chain(api, Log, draft, send, archive),

@@ -64,7 +64,8 @@ def test_a_step_shows_what_changed_and_who_wrote_it(viewer, asking):
     step = viewer.get(f"{asking}/steps/after:draft")
     assert step["values"] == {"log": ["hello"], "due": "2027-03-01"}
     assert [(change["path"], change["new"]) for change in step["diff"]] == [(["due"], "2027-03-01")]
-    assert {row["path_text"]: row["author"] for row in step["blame"]} == {"due": "draft", "log[0]": "input"}
+    blame = viewer.get(f"{asking}/blame", rev=step["commit"]["hash"])
+    assert {row["path_text"]: row["author"] for row in blame} == {"due": "draft", "log[0]": "input"}
     assert [(question["node"], question["value"]) for question in step["questions"]] == [("send", "Send it?")]
     assert [event["kind"] for event in step["pending"]] == ["question"]
     assert viewer.get(f"{asking}/diff", a="HEAD~1")["diff"] == step["diff"]

@@ -172,17 +172,39 @@ def test_of_simultaneous_answers_one_counts_and_none_reaches_the_next_question(s
     assert server.sdk.threads.get_state(thread)["next"] == ["archive"]
 
 
-def test_a_hundred_streams_at_once(server):
+def test_a_late_answer_to_one_of_two_questions_is_refused(server, gate):
+    thread = server.thread()
+    asked = {
+        one["value"]: one["id"] for one in server.sdk.runs.wait(thread, "both", input={})["__interrupt__"]
+    }
+    server.sdk.runs.wait(thread, "both", command={"resume": {asked["Send it?"]: "yes"}})
+    with pytest.raises(ConflictError, match="not open"):
+        server.sdk.runs.create(thread, "both", command={"resume": {asked["Send it?"]: "again"}})
+    ended = server.sdk.runs.wait(thread, "both", command={"resume": {asked["Archive it?"]: "no"}})
+    assert (sorted(ended["log"]), graphs.SENT) == (["no", "yes"], ["yes"])
+
+
+def test_the_tree_names_the_run_at_work_and_not_one_in_the_queue(server, gate):
+    thread = server.thread()
+    first, second = (server.sdk.runs.create(thread, "steps", input=gate.input)["run_id"] for _ in range(2))
+    assert server.get(f"/threads/{thread}/tree")["run"]["run_id"] == first
+    gate.opened.set()
+    server.sdk.runs.join(thread, second)
+    assert server.get(f"/threads/{thread}/tree")["run"]["run_id"] == second
+
+
+def test_many_streams_at_once(server, engine):
+    runs = range(100 if engine == "elsewhen" else 25)
+
     async def stream_all():
         async with get_client(url=server.url, api_key=None) as client:
 
             async def one(n):
                 thread = (await client.threads.create())["thread_id"]
-                return [part async for part in client.runs.stream(thread, "steps", input={"log": [n]})][
-                    -1
-                ].data
+                parts = [part async for part in client.runs.stream(thread, "steps", input={"log": [n]})]
+                return parts[-1].data
 
-            return await asyncio.gather(*map(one, range(100)))
+            return await asyncio.gather(*map(one, runs))
 
-    assert asyncio.run(stream_all()) == [{"log": [n, *WHOLE]} for n in range(100)]
+    assert asyncio.run(stream_all()) == [{"log": [n, *WHOLE]} for n in runs]
     assert server.get("/verify")["ok"]

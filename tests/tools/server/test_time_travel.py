@@ -116,6 +116,22 @@ def test_a_subgraph_shows_its_state_and_takes_an_answer(server):
     assert server.sdk.runs.wait(thread, "nested", command={"resume": "yes"})["log"] == ["yes"]
 
 
+def test_an_edit_inside_a_subgraph_is_kept_or_refused(server, engine):
+    thread = server.thread()
+    server.sdk.runs.wait(thread, "nested", input={"log": []})
+    waiting = server.get(f"/threads/{thread}/tree")["commits"][-1]
+    change = {"rev": waiting["hash"], "set": [{"path": ["due"], "value": "2027-04-01"}], "message": "late"}
+    edited = server.post(f"/threads/{thread}/edit", **change)["commit"]
+    server.sdk.runs.wait(thread, "nested", checkpoint_id=edited["id"])
+    assert server.sdk.runs.wait(thread, "nested", command={"resume": "yes"})["due"] == "2027-04-01"
+
+    # Once the subgraph has ended, LangGraph can only start it over.
+    replay = {"assistant_id": "nested", "checkpoint_id": edited["id"]}
+    for route, body in ("edit", change), ("runs/wait", replay):
+        reply = server.http.post(f"/threads/{thread}/{route}", json=body)
+        assert reply.status_code == (422 if engine == "langgraph" else 200)
+
+
 def test_states_read_the_same_without_the_code(server, viewer):
     thread = server.thread()
     server.sdk.runs.wait(thread, "approval", input={"log": ["asked"]})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from importlib.metadata import version
 from typing import Any
 
 from starlette.responses import Response
@@ -14,8 +15,7 @@ from ..shapes import Json
 
 route = Routes()
 
-VERSION = "1"
-"""Of the API, not of the package."""
+VERSION = version("elsewhen")
 
 
 @route("GET /ok", "nothing")

@@ -14,6 +14,7 @@ from elsewhen.eventstore import Checkpoint, Thread, audit, history, to_json
 from elsewhen.graph import plan
 
 from ...editing import edit
+from ...starting import starting_point
 from .. import bodies, shapes
 from ..routing import Call, Routes, callers_values, reply
 from ..runner import POLL_SECONDS
@@ -132,13 +133,13 @@ async def get_tree(call: Call, body: bodies.TreeQuery) -> Response:
 def _tree(service: Service, thread: Thread, current: _Cursor, given: _Cursor) -> Json:
     reset = current.era != given.era
     sent = newest = 0 if reset else int(given.newest)
-    last = service.log(thread).last()
+    log = service.log(thread)
+    run = next(iter(log.unfinished(last := log.last())), last)  # The one at work, not one queued behind it.
     tree = {
         "reset": reset,
         "status": _status(service, thread),
         "graph": service.graph_of(thread),
-        "run": last
-        and {"run_id": last.id, "status": last.status, "error": shapes.recent_error(thread, last)},
+        "run": run and {"run_id": run.id, "status": run.status, "error": shapes.recent_error(thread, run)},
         **_refs(thread),  # Before the commits, so that none names a commit that is not sent.
     }
     commits = []
@@ -149,14 +150,12 @@ def _tree(service: Service, thread: Thread, current: _Cursor, given: _Cursor) ->
 
 
 @route("GET /threads/{thread_id}/steps/{rev}")
-def get_step(call: Call, body: bodies.StepQuery) -> Json:
-    """One commit: its state, what made it, what changed, who wrote each field, and what it waits for."""
+def get_step(call: Call) -> Json:
+    """One commit: its state, what made it, what changed, and what it waits for."""
     thread = call.thread()
     at = history.resolve(thread, call.param("rev"))
-    status, activity = (
-        history.status(thread, at),
-        thread.activity(at.commit.checkpoint_id, at.commit.namespace),
-    )
+    status = history.status(thread, at)
+    activity = thread.activity(at.commit.checkpoint_id, at.commit.namespace)
     committed = {id for child in activity.children for id in child.event_ids}
     return {
         "commit": _commit(at),
@@ -164,7 +163,6 @@ def get_step(call: Call, body: bodies.StepQuery) -> Json:
         "events": history.view(at.events()),
         "pending": history.view(event for event in activity.events if event.id not in committed),
         "diff": history.view(history.diff(at.parent(), at)),
-        "blame": history.view(history.blame(at)) if body.blame else [],
         "questions": history.view(status.questions),
         "errors": history.view(status.failures),
         "status": status.kind,
@@ -222,6 +220,7 @@ def edit_fields(call: Call, body: bodies.Edit) -> Json:
     """Set fields exactly, in a new commit, and run nothing. The original stays."""
     thread = call.idle_thread()
     at = history.resolve(thread, body.rev)
+    starting_point(thread, at)  # Refuses an edit that no run could go on from.
     graph = call.service.graphs[call.service.required_graph(thread)]
     sets = [(tuple(one.path), one.value) for one in body.set]
     with callers_values():
