@@ -37,8 +37,6 @@ class Step:
     inner: "Design | None" = None
     escapes: str | None = None
     """A node of the parent graph that its `Command` goes to."""
-    unsaved: bool = False
-    """Whether `inner` is compiled with `checkpointer=False`."""
     called: bool = False
     """Whether `inner` is invoked by a function and is not the node itself."""
 
@@ -58,10 +56,6 @@ class Design:
     @property
     def escapes(self):
         return any(step.escapes for step in self.steps)
-
-    @property
-    def pauses(self):
-        return bool(self.before or self.after or any(step.questions for step in self.steps))
 
     def subgraphs(self):
         return [each for step in self.steps if step.inner for each in (step.inner, *step.inner.subgraphs())]
@@ -102,7 +96,6 @@ def designs(draw, prefix="", depth=2, outside=()):
             defer=draw(rarely(st.just(True), False, 6)),
             inner=inner,
             escapes=draw(rarely(st.sampled_from(outside), None, 6)) if outside and not inner else None,
-            unsaved=bool(inner) and not (inner.pauses or inner.subgraphs()) and draw(st.booleans()),
             called=bool(inner) and draw(st.booleans()),
         )
         steps.append(step)
@@ -147,7 +140,7 @@ def build(design, api, world, checkpointer=None, asynchronous=False):
 
 def _node(step, api, world, asynchronous):
     if step.inner:
-        inner = build(step.inner, api, world, False if step.unsaved else None, asynchronous)
+        inner = build(step.inner, api, world, asynchronous=asynchronous)
 
         def call(state):
             return {"trail": inner.invoke({"trail": []})["trail"]}

@@ -58,15 +58,17 @@ class Side:
         """What the caller saw and which nodes were called. Parallel tasks may finish in any order."""
         self.world.calls.clear()
         config = {**self.config(at), "recursion_limit": 40}
+        # Saving in the background, LangGraph can store a join's later progress in an earlier checkpoint.
+        options = {"durability": "sync"}
         try:
             if streamed:
                 modes = {
                     "stream_mode": ["values", "updates", "custom", "tasks", "checkpoints"],
                     "subgraphs": True,
                 }
-                seen = _by_source(self.call("stream", input, config, **modes))
+                seen = _by_source(self.call("stream", input, config, **modes, **options))
             else:
-                seen = plain(self.call("invoke", input, config))
+                seen = plain(self.call("invoke", input, config, **options))
         except Exception as error:
             return {"error": type(error).__name__}
         return {"seen": seen, "calls": sorted(self.world.calls)}

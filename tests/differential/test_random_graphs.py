@@ -141,6 +141,9 @@ class Pair:
         """Start a run in which one node fails, then mend it and go on."""
         if self.pauses_inside or any(inner.notes for inner in self.design.subgraphs()):
             return  # Whether a sibling subgraph pauses or fails first is a matter of timing.
+        steps = [step for design in (self.design, *self.design.subgraphs()) for step in design.steps]
+        if self.ours.asynchronous and any(step.route or step.sends or step.loop for step in steps):
+            return  # LangGraph may cancel a sibling within its router, and then never routes it.
         names = self.design.names()
         for side in (self.ours, self.theirs):
             side.world.broken = {names[pick % len(names)]}
