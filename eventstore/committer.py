@@ -83,8 +83,9 @@ class Committer(Generic[Context]):
                 self._write(jobs)
                 for job in jobs:
                     job.done = True
-                    job.wake()
-        if (first := self._first()) is not None:
+                    if job is not own:
+                        job.wake()
+        if self._waiting and (first := self._first()) is not None:
             first.wake()
 
     def _first(self) -> _Job | None:

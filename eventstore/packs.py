@@ -62,6 +62,7 @@ class Pack:
 
     def __init__(self, view: View, number: bytes, key: bytes, caches: Caches | None = None) -> None:
         self.view, self.number, self.key = view, number, key
+        self._keyed = blake3(key=key).copy
         self.caches = caches or Caches()
         self.kept: WeakSet[object] = WeakSet()
         """Objects that must stay readable after the store is closed."""
@@ -69,7 +70,7 @@ class Pack:
 
     def hash(self, kind: bytes, flat: bytes) -> bytes:
         """An object's id. `kind` is its name followed by a zero byte."""
-        return blake3(kind + flat, key=self.key).digest()
+        return self._keyed().update(kind + flat).digest()
 
     def identify(self, blob: Blob, base: Blob | None = None, tail: bytes | None = None) -> bytes:
         """A blob's id. If it is `base` followed by `tail`, only the tail is hashed."""
@@ -78,7 +79,7 @@ class Pack:
         elif blob.size < _WORTH_CONTINUING:
             return self.hash(b"blob\0", blob.data)
         else:
-            blob.hasher = blake3(b"blob\0", key=self.key).update(blob.data)
+            blob.hasher = self._keyed().update(b"blob\0").update(blob.data)
         return blob.hasher.digest()
 
     def record_key(self, position: int) -> bytes:

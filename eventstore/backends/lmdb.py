@@ -57,6 +57,10 @@ class _Transaction:
         return page
 
     def last_entry(self) -> Row | None:
+        cursor = self._txn.cursor(self._tables["journal"])
+        if cursor.last() and cursor.key().startswith(self._chain.to_bytes(2)):  # As good as always.
+            row: Row = cursor.item()
+            return row
         return last_of_chain(self, self._chain)
 
     def put(self, table: Table, key: bytes, value: bytes) -> None:
