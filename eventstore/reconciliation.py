@@ -5,6 +5,7 @@ Both journals say where every name has been, so no store has to remember what it
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,8 @@ from .threads import Thread
 
 
 def is_fork(name: str) -> bool:
-    return name.startswith("fork-")
+    """Whether the store gave a branch this name, and not a person."""
+    return re.fullmatch(r"fork-\d+", name) is not None
 
 
 def _made_at(entry: Entry) -> int:

@@ -14,8 +14,8 @@ import attrs
 from .checkpoints import Checkpoint, Recorded
 from .courses import Course, new_branch
 from .drafts import Draft
-from .errors import ConflictError, Refused
-from .index import Ref, ThreadIndex
+from .errors import ConflictError, Erased, Refused
+from .index import Ref, ThreadIndex, tombstone_key
 from .journal import read_entry
 from .ledger import Ledger
 from .packs import Pack, Record
@@ -49,10 +49,15 @@ class Transfer:
 def push(
     store: Store, remote: Store, names: Iterable[str] | None = None, *, actor: str | None = None
 ) -> list[Transfer]:
-    """Send `remote` what it lacks of the named threads, or of every thread."""
-    names = [names] if isinstance(names, str) else names
-    threads = store.threads() if names is None else [store.thread(name) for name in names]
-    return [send_thread(thread, remote, actor=actor) for thread in threads]
+    """Send `remote` what it lacks of the named threads, or of every thread that it has not erased."""
+    if names is not None:
+        threads = [store.thread(name) for name in ([names] if isinstance(names, str) else names)]
+        return [send_thread(thread, remote, actor=actor) for thread in threads]
+    sent = []
+    for thread in store.threads():
+        with suppress(Erased):
+            sent.append(send_thread(thread, remote, actor=actor))
+    return sent
 
 
 def pull(
@@ -66,6 +71,8 @@ def send_thread(source: Thread, store: Store, *, actor: str | None = None) -> Tr
     """Give `store` what it lacks of one thread. Raises `Erased` if it has erased that thread."""
     target = store.start_thread(source.name, like=source.summary())
     if (target.pack.number, target.pack.key) != (source.pack.number, source.pack.key):
+        if store.backend.get("index", tombstone_key(source.pack.number)) is not None:
+            raise Erased(f"thread {source.name!r} was erased from {store.location}, and its name used again")
         raise Refused(
             f"{store.location} has a different thread that is also named {source.name!r}",
             "Their histories share nothing. Use another store, or erase one of the two.",

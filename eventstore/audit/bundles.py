@@ -118,7 +118,7 @@ def _replay(bundle: BundleFile, names: Names, index: Transaction, progress: Prog
     check.run(bundle.headers, tick)
     if check.result.ok and not check.result.threads:
         raise Damaged("the bundle holds no thread")
-    check.result.entries = bundle.length
+    check.result.thread, check.result.entries = check.name, bundle.length
     return check.result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import get_args
@@ -67,31 +68,47 @@ class Journal:
         self._confirmed = set(self._tips.values())
         self._ends: list[Tip] = []
         self._headers = Scratch()
-        self._late: dict[bytes, list[Header]] = {}
+        self._only = b""
+        self._unvouched = 0
+        self.greatest_thread = b""
+        self.late: Counter[bytes] = Counter()
+        """How many entries each thread has gained since the check began, as far as `catch_up` has seen."""
 
     def close(self) -> None:
         self._headers.close()
 
-    def narrow(self, start: Tip) -> None:
-        """Read only one chain, and only after `start`."""
-        self._tips = {start.chain: start}
+    def narrow(self, thread: Thread) -> None:
+        """Attend to one thread, and so to its chain. Only an anchor needs what came before the thread."""
+        start = self._tips[thread.chain] if self._anchors else before_thread(thread)
+        self._tips, self._only = {start.chain: start}, thread.pack.number
 
     def mark_ends(self) -> int:
         """Note where the chains end now, and return how many entries `read` will go through."""
         self._ends = [tip(self._view, self._identity, chain) for chain in self._tips]
         return sum(end.length - self._tips[end.chain].length for end in self._ends)
 
-    def read(self, only: bytes | None = b"") -> Iterator[None]:
-        """Check the links, yielding at each entry. Keeps the headers of threads whose number starts so."""
+    def read(self, *, keep_headers: bool = True) -> Iterator[None]:
+        """Check the links, yielding at each entry."""
         for end in self._ends:
+            unvouched = 0
             for key, flat, header in self._follow(end.chain, end.length):
-                if only is not None and header.thread.startswith(only):
-                    self._headers.put(header.thread + header.position.to_bytes(5) + key, flat)
-                self._result.entries += 1
+                if header.thread.startswith(self._only):
+                    self._result.entries += 1
+                    unvouched += 1
+                    if keep_headers:
+                        self._keep(key, flat, header)
+                if (reached := self._tips[end.chain]) in self._pinned:
+                    self._confirmed.add(reached)
+                    unvouched = 0
                 yield
+            self._unvouched += unvouched
         beyond = self._identity.chains.to_bytes(2)
         for key, _ in self._view.scan("journal", beyond, prefix_end(b""), 1):
             self._report("altered", f"journal row {key.hex()} belongs to no chain")
+
+    def _keep(self, key: bytes, flat: bytes, header: Header) -> None:
+        self.greatest_thread = max(self.greatest_thread, header.thread)
+        self._headers.put(header.thread + header.position.to_bytes(5) + key, flat)
 
     def _follow(self, chain: int, end: int | None = None) -> Iterator[tuple[bytes, bytes, Header]]:
         _, length, link = self._tips[chain]
@@ -112,9 +129,7 @@ class Journal:
             elif header and next_link(link, header_digest(flat, header.thread)) != row[-LINK_BYTES:]:
                 self._report("altered", f"{name} does not match its link in the chain", header)
             length, link = sequence, row[-LINK_BYTES:]
-            self._tips[chain] = reached = Tip(chain, length, link)
-            if reached in self._pinned:
-                self._confirmed.add(reached)
+            self._tips[chain] = Tip(chain, length, link)
             if header:
                 yield key, flat, header
 
@@ -129,13 +144,12 @@ class Journal:
         if self._anchors:
             for objection in objections(self._anchors, self._identity.id, self._against):
                 self._report("anchor", objection)
-            vouched = dict(sorted((chain, length) for chain, length, _ in self._confirmed))
-            self._result.newer_than_anchor = sum(
-                end.length - vouched[end.chain] for end in self._tips.values()
-            )
+            self._result.newer_than_anchor = self._unvouched
 
     def _against(self, anchor: Anchor) -> Iterator[str]:
         for pin in anchor.tips:
+            if self._only and pin.chain not in self._tips:
+                continue
             name = self._entry_name(pin.chain, pin.length)
             length = self._tips[pin.chain].length if pin.chain in self._tips else 0
             if pin.length > length:
@@ -143,20 +157,17 @@ class Journal:
             elif pin not in self._confirmed:
                 yield f"does not match {name}: the history up to there was rewritten"
 
-    def next_thread(self, low: bytes) -> bytes | None:
-        """The least thread number from `low` on."""
-        return next((key[:NUMBER_BYTES] for key, _ in self._headers.rows(low, prefix_end(b""))), None)
+    def next_thread(self, low: bytes, high: bytes) -> bytes | None:
+        """The least thread number from `low` up to `high`."""
+        return next((key[:NUMBER_BYTES] for key, _ in self._headers.rows(low, high)), None)
 
     def headers(self, number: bytes) -> Iterator[Header]:
         """A thread's headers, by position."""
-        yield from (read_header(flat) for _, flat in self._headers.rows(number))
-        yield from self._late.get(number, ())
+        return (read_header(flat) for _, flat in self._headers.rows(number))
 
     def catch_up(self) -> None:
         """Read what was written since the last reading."""
         for chain in self._tips:
-            for _, _, header in self._follow(chain):
-                self._late.setdefault(header.thread, []).append(header)
-
-    def late_entries(self, number: bytes) -> int:
-        return len(self._late.get(number, ()))
+            for key, flat, header in self._follow(chain):
+                self._keep(key, flat, header)
+                self.late[header.thread] += 1

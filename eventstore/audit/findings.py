@@ -56,23 +56,33 @@ class Verification:
     removals: list[Finding] = attrs.Factory(list)
     """What was erased or pruned on the record."""
     unlisted: int = 0
+    thread: str | None = None
+    """The thread that was checked, or that the bundle holds; None for a whole store."""
     threads: int = 0
     commits: int = 0
     events: int = 0
     entries: int = 0
+    """Those of the journal that are `thread`'s, or all."""
     busy: int = 0
     """Threads that were written to meanwhile. Their history was checked, but not their refs and indexes."""
     chain_only: bool = False
     unsafe_to_read: bool = False
     """The file's structure is damaged, so that reading it may crash the process."""
+    pages_unchecked: bool = False
+    """Writers kept the file's structure from being checked. Its rows were checked all the same."""
     newer_than_anchor: int | None = None
-    """The entries that no anchor vouches for; None if no anchor was given."""
+    """How many of `entries` no anchor vouches for; None if no anchor was given."""
     signed_by: str | None = None
     """The fingerprint of the key that the anchors' signatures were checked against."""
 
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether an anchor covers at least the first entry."""
+        return self.newer_than_anchor is not None and self.newer_than_anchor < max(self.entries, 1)
 
     @property
     def findings(self) -> list[Finding]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
-from operator import itemgetter
+from collections.abc import Iterable
 
 import attrs
 from blake3 import blake3
@@ -15,7 +13,7 @@ from ..errors import Damaged
 from ..framing import expand
 from ..index import read_summary
 from .chains import NUMBER_BYTES
-from .scratch import Scratch
+from .scratch import Scratch, side_by_side
 
 _PARTS = {b"n": "HEAD", b"e": "refs", b"k": "notes", b"x": "mark of erasure"}
 
@@ -52,7 +50,7 @@ class ExpectedIndex:
         raise NotImplementedError("a replay appends nothing")
 
     def scan(self, table: Table, low: bytes, high: bytes, limit: int, reverse: bool = False) -> list[Row]:
-        return list(islice(self._rows.rows(low, high), limit))
+        raise NotImplementedError("a replay reads no values")
 
     def put(self, table: Table, key: bytes, value: bytes) -> None:
         if key[:1] == b"n" and (taken := self._rows.get(key)) and not taken.endswith(self.owner):
@@ -74,7 +72,7 @@ class ExpectedIndex:
 
     def _compare(self, stored: Iterable[Row]) -> dict[bytes, Drift]:
         drifts: dict[bytes, Drift] = {}
-        for key, expected, row in _side_by_side(self._rows.rows(), stored):
+        for key, expected, row in side_by_side(self._rows.rows(), stored):
             if expected is None or row is None or expected[:-NUMBER_BYTES] != (row and _digest(key, row)):
                 owner = expected[-NUMBER_BYTES:] if expected else _owner(key, row)
                 drift = drifts.setdefault(owner, Drift())
@@ -82,16 +80,6 @@ class ExpectedIndex:
                 if expected is None:
                     drift.stale.append(key)
         return drifts
-
-
-def _side_by_side(
-    expected: Iterable[Row], stored: Iterable[Row]
-) -> Iterator[tuple[bytes, bytes | None, bytes | None]]:
-    left = ((key, value, None) for key, value in expected)
-    right = ((key, None, value) for key, value in stored)
-    for key, group in groupby(heapq.merge(left, right, key=itemgetter(0)), itemgetter(0)):
-        parts = list(group)
-        yield key, parts[0][1], parts[-1][2]
 
 
 def _digest(key: bytes, row: bytes) -> bytes:

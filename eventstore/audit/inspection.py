@@ -18,7 +18,7 @@ from ..identity import read_identity
 from ..index import read_summary
 from ..store import Store
 from .anchors import Anchor
-from .chains import NUMBER_BYTES, Journal, before_thread
+from .chains import NUMBER_BYTES, Journal
 from .findings import Finding, Progress, Verification
 from .indexes import Drift, ExpectedIndex
 from .opening import Tolerant
@@ -35,7 +35,6 @@ class Inspection:
         self.store, self.result, self._progress = store, result, progress
         self.view = Tolerant(store.backend, store.raw_backend)
         self.journal = Journal(self.view, read_identity(store.raw_backend, store.location), result, anchors)
-        self._anchored = bool(anchors)
         self._expected = ExpectedIndex()
         self._damaged: set[bytes] = set()
         self._done = self._total = self._shown = 0
@@ -48,19 +47,22 @@ class Inspection:
 
     def run(self, name: str | None = None) -> None:
         thread = None if name is None else self.store.thread(name)
-        if thread and not self._anchored:
-            self.journal.narrow(before_thread(thread))
+        if thread:
+            self.journal.narrow(thread)
+            self.result.thread = name
         entries = self.journal.mark_ends()
         self._total = entries + _RECORD_EFFORT * (thread.as_found.length if thread else entries)
-        for _ in self.journal.read(thread.pack.number if thread else b""):
+        for _ in self.journal.read():
             self._advance(1)
         self.journal.check_anchors()
         for number in [thread.pack.number] if thread else self._numbers():
             self._check_thread(number)
         if thread is None:
             self._judge(self._expected.compare_all(self.view))
-        elif self.result.threads:  # Otherwise it was erased meanwhile, or cannot be read at all.
+        elif self.result.threads:
             self._judge(self._expected.compare_thread(self.view, thread.key))
+        elif self.result.ok and name and (again := self.store.find(name)) and again.pack is thread.pack:
+            self.result.add(Finding("altered", "its name leads to a thread that was erased", name))
         self._name_threads()
         self._progress(self._total, self._total)
 
@@ -71,11 +73,12 @@ class Inspection:
             self._progress(min(self._done, self._total), self._total)
 
     def _numbers(self) -> Iterator[bytes]:
-        """Every thread that has a header or a record."""
-        low = b""
+        """Every thread that has a header or a record, but not the new ones, of which there may be no end."""
+        last = [key[:NUMBER_BYTES] for key, _ in self.view.scan("records", b"", prefix_end(b""), 1, True)]
+        low, high = b"", prefix_end(max([*last, self.journal.greatest_thread]))
         while True:
-            stored = [key[:NUMBER_BYTES] for key, _ in self.view.scan("records", low, prefix_end(b""), 1)]
-            if not (found := [*stored, *filter(None, [self.journal.next_thread(low)])]):
+            stored = [key[:NUMBER_BYTES] for key, _ in self.view.scan("records", low, high, 1)]
+            if not (found := [*stored, *filter(None, [self.journal.next_thread(low, high)])]):
                 return
             yield (number := min(found))
             low = prefix_end(number.ljust(NUMBER_BYTES, b"\0"))
@@ -84,12 +87,12 @@ class Inspection:
         journal, self._expected.owner = self.journal, number
         for _ in range(_ATTEMPTS):
             check = ThreadCheck(self.view, self.store.names, number, self._expected)
-            known = journal.late_entries(number)
+            known = journal.late[number]
             check.run(partial(journal.headers, number), partial(self._advance, _RECORD_EFFORT))
             if check.result.ok and not check.unclaimed:
                 break
             journal.catch_up()
-            if journal.late_entries(number) == known:
+            if journal.late[number] == known:
                 check.report_unclaimed()
                 break
             if check.result.ok:  # It was only appended to.
@@ -102,11 +105,11 @@ class Inspection:
         if drifts:
             self.journal.catch_up()
         for number in self._expected.namesakes:
-            if not self.journal.late_entries(number):
+            if not self.journal.late[number]:
                 self._damaged.add(number)
                 self.result.add(Finding("altered", "another thread has taken its name", number=number.hex()))
         for number, drift in drifts.items():
-            if self.journal.late_entries(number):
+            if self.journal.late[number]:
                 self.result.busy += 1
             elif number not in self._damaged:
                 self.drifts[number] = drift

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..backends import View
 from ..blobs import Blob
 from ..cache import Cache
 from ..checkpoints import Checkpoint, Recorded, read_checkpoint, read_event
 from ..errors import Damaged, Gone
-from ..index import HASH_PREFIX, thread_prefix
 from ..journal import Entry
 from ..objects import NOTHING
 from ..packs import COMMIT, DELTA, EVENT, SLOT_BITS, TREE, Pack, Record
 
 _LIST_TAGS: dict[type, int] = {dict: TREE, list: DELTA}
+_ID_START = 10
+_SMALL_VALUE = 256
 
 
 class Unexplained(Damaged):
@@ -24,9 +24,11 @@ class Unexplained(Damaged):
 class ObjectCheck:
     """Give it a thread's records oldest first. A fault raises `Damaged` or one of `MALFORMED`."""
 
-    def __init__(self, pack: Pack, pruned: Mapping[bytes, int], replayed: View) -> None:
-        """`pruned` has the position of the last prune that names each id; `replayed`, the index so far."""
-        self._pack, self._pruned, self._replayed = pack, pruned, replayed
+    def __init__(self, pack: Pack, pruned: Mapping[bytes, int]) -> None:
+        """`pruned` has the position of the last prune that names each id."""
+        self._pack, self._pruned = pack, pruned
+        self._earlier = bytearray()
+        """How the id of each commit so far starts. A set would take ten times the memory."""
         self._sound: Cache[int, Checkpoint] = Cache(100_000)
         """Recent commits, by address, whose values all matched their hashes."""
         self.cut_short: bytes | None = None
@@ -75,13 +77,17 @@ class ObjectCheck:
         """Going through the pack leaves the bytes in its bounded cache, and not in the objects kept here."""
         for blob in blobs:
             if blob is not None and blob.place is not None:
-                self._pack.load(blob.id, blob.place.address)
+                piece = self._pack.piece(blob.place.address)
+                is_small = type(piece) is bytes and len(piece) < _SMALL_VALUE  # Then caching would cost more.
+                if not (is_small and self._pack.hash(b"blob\0", piece) == blob.id):
+                    self._pack.load(blob.id, blob.place.address)
 
     def _commit(self, id: bytes, address: int, position: int) -> tuple[Checkpoint, list[Recorded]]:
         if self._pruned.get(id, 0) > position:
             raise Damaged("the journal says that the commit was pruned, but it is in the store")
         checkpoint = read_checkpoint(self._pack, id, address)
         parent = self._parent(checkpoint)
+        self._earlier += id[:_ID_START]
         events = [
             self._event(*named) for named in zip(checkpoint.event_ids, checkpoint.links[4:], strict=True)
         ]
@@ -100,8 +106,7 @@ class ObjectCheck:
         id, address = checkpoint.parents[0], checkpoint.links[0]
         if address is not None:
             return self._earlier_commit(id, address, checkpoint.position)
-        prefix = thread_prefix(self._pack) + b"h" + id[:HASH_PREFIX]
-        if self._replayed.scan("index", prefix, prefix + checkpoint.position.to_bytes(5), 1):
+        if id[:_ID_START] in self._earlier:
             raise Damaged("the commit was cut off from its parent")
         if id not in self._pruned:
             self.cut_short = checkpoint.id

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -13,11 +12,10 @@ import attrs
 
 from ..errors import Erased, Refused
 from ..objects import now
+from ..reconciliation import is_fork
 from ..removal import remove_commits
 from ..store import Store
 from ..threads import Thread
-
-_UNNAMED = re.compile(r"main|fork-\d+")
 
 
 @attrs.frozen
@@ -43,9 +41,9 @@ def prune(
 ) -> list[Pruned]:
     """Remove the commits that meet all the given conditions, from one thread or from every thread.
 
-    `keep_last` counts along each branch. `abandoned` means not on the way to HEAD, a tag, a branch that
-    contains HEAD or a branch that someone named. HEAD, tagged commits and whatever a surviving commit
-    needs always stay. A subgraph's commits go with the step that ran it. `gc` then frees the bytes.
+    `keep_last` counts along each branch. `abandoned` means only on `fork-N` branches that neither lead to
+    HEAD nor contain it, so `main`, the original run, never is. HEAD, tagged commits and whatever a surviving
+    commit needs always stay. A subgraph's commits go with the step that ran it. `gc` then frees the bytes.
     """
     if older_than is None and keep_last is None and not abandoned:
         raise Refused("nothing says what to prune", "Give an age, a number to keep, or abandoned branches.")
@@ -128,7 +126,7 @@ class _Shape:
         for id, node in self.nodes.items():
             if node.parent is not None and node.parent in onward:
                 onward.add(id)
-        named = (ref.id for ref in self._refs if ref.kind == "tag" or not _UNNAMED.fullmatch(ref.name))
+        named = (ref.id for ref in self._refs if ref.kind == "tag" or not is_fork(ref.name))
         used: set[bytes] = set()
         for tip in onward.union(named):
             for id in self._ancestry(tip):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import groupby
-from operator import itemgetter
 
 from ..backends import T, Transaction, View, rows
 from ..errors import Damaged, Gone
 from ..framing import MALFORMED, frame
 from ..index import Names, Summary, ThreadIndex, read_summary, tombstone_key
 from ..journal import NO_KEY, Entry, Header, read_entry
-from ..packs import Pack, Record
+from ..packs import Pack
 from .findings import Finding, FindingKind, Verification, moment
 from .objects import ObjectCheck, Unexplained
+from .scratch import side_by_side
 
 _FAULTS = (Damaged, *MALFORMED)
 
@@ -92,14 +90,13 @@ class ThreadCheck:
             "unexplained" if isinstance(error, Unexplained) else kind, f"record {position}: {message}", commit
         )
 
-    def _entry(self, header: Header, record: Record | None = None) -> Entry:
-        flat = (record or self._pack.record(header.position)).entry
-        entry = read_entry(flat)
-        if (self._pack.hash(b"entry\0", flat), entry.kind, entry.time) != (
-            header.payload,
-            header.kind,
-            header.time,
-        ):
+    def _entry(self, header: Header) -> Entry:
+        flat = self._pack.record(header.position).entry
+        return self._matched(read_entry(flat), flat, header)
+
+    def _matched(self, entry: Entry, flat: bytes, header: Header) -> Entry:
+        found = self._pack.hash(b"entry\0", flat), entry.kind, entry.time
+        if found != (header.payload, header.kind, header.time):
             raise Damaged(f"it does not match journal entry {header.sequence}")
         return entry
 
@@ -132,52 +129,35 @@ class ThreadCheck:
         )
 
     def _replay(self, index: ThreadIndex, headers: Iterable[Header], tick: Callable[[], None]) -> None:
-        objects = ObjectCheck(self._pack, self._pruned, self._txn)
-        for position, header, row in self._side_by_side(headers):
-            if position > self._length:
+        pack, objects = self._pack, ObjectCheck(self._pack, self._pruned)
+        claimed = ((pack.record_key(header.position), header) for header in headers)
+        last_key = pack.record_key(self._length)
+        for key, header, row in side_by_side(claimed, rows(self._view, "records", pack.number)):
+            if key > last_key:
                 self.unclaimed = True
                 break
-            commit = None
+            position, entry = int.from_bytes(key[len(pack.number) : len(last_key)]), None
             try:
-                record = self._parse(position, row)
-                commit = _commit_named(record)
+                if row is None:
+                    raise Gone("it is not in the store")
+                record = pack.parse(key, row)
+                entry = read_entry(record.entry)
                 if header is None:
                     raise Gone("the journal has no entry for it")
-                entry = self._entry(header, record)
+                self._matched(entry, record.entry, header)
                 checkpoint, events = objects.check(position, entry, record)
                 index.apply(entry, position, record.addresses, checkpoint, events)
                 index.summary.sequence = header.sequence
-                index.summary.size += len(row or b"")
+                index.summary.size += len(row)
                 self.result.commits += checkpoint is not None
                 self.result.events += len(events)
             except _FAULTS as error:
-                self._report_fault(position, error, commit)
+                self._report_fault(position, error, _commit_named(entry))
             tick()
         if objects.cut_short:
             self._report("pruned", "earlier commits were pruned before it was copied here", objects.cut_short)
         if self.result.ok:
             self._save(index)
-
-    def _side_by_side(self, headers: Iterable[Header]) -> Iterator[tuple[int, Header | None, bytes | None]]:
-        """Each position, with the header and the row that it has."""
-        number, by_position = self._pack.number, itemgetter(0)
-        claimed = ((header.position, header, None) for header in headers)
-        stored = (
-            (
-                int.from_bytes(key[len(number) :]),
-                None,
-                row if key == self._pack.record_key(int.from_bytes(key[-5:])) else b"",
-            )
-            for key, row in rows(self._view, "records", number)
-        )
-        for position, group in groupby(heapq.merge(claimed, stored, key=by_position), by_position):
-            parts = list(group)
-            yield position, parts[0][1], parts[-1][2]
-
-    def _parse(self, position: int, row: bytes | None) -> Record:
-        if row is None:
-            raise Gone("it is not in the store")
-        return self._pack.parse(self._pack.record_key(position), row)
 
     def _save(self, index: ThreadIndex) -> None:
         summary = index.summary
@@ -195,9 +175,9 @@ def stored_name(view: View, number: bytes) -> str | None:
         return None
 
 
-def _commit_named(record: Record) -> bytes | None:
-    entry = read_entry(record.entry)
-    return entry.objects[0] if entry.kind == "commit" and type(entry.objects[0]) is bytes else None
+def _commit_named(entry: Entry | None) -> bytes | None:
+    id = entry.objects[0] if entry and entry.kind == "commit" and entry.objects else None
+    return id if type(id) is bytes else None
 
 
 def _circumstances(entry: Entry) -> str:

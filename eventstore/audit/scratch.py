@@ -3,12 +3,35 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from ..backends import Row, prefix_end
 from ..errors import StorageFailure
 
+L = TypeVar("L")
+
 _BATCH = 20_000
+
+
+def side_by_side(
+    left: Iterable[tuple[bytes, L]], right: Iterable[Row]
+) -> Iterator[tuple[bytes, L | None, bytes | None]]:
+    """Each key of two sorted streams, with the value that each has for it."""
+    others = iter(right)
+    other = next(others, None)
+    for key, value in left:
+        while other is not None and other[0] < key:
+            yield other[0], None, other[1]
+            other = next(others, None)
+        if other is not None and other[0] == key:
+            yield key, value, other[1]
+            other = next(others, None)
+        else:
+            yield key, value, None
+    while other is not None:
+        yield other[0], None, other[1]
+        other = next(others, None)
 
 
 class Scratch:

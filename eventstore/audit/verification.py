@@ -63,7 +63,7 @@ def verify(
             if not faults:
                 raise
             result = Verification([Finding("altered", error.message)])
-    result.unsafe_to_read = bool(faults)
+    result.unsafe_to_read, result.pages_unchecked = bool(faults), faults is None
     for fault in faults or ():
         result.add(Finding("altered", f"the file is damaged: {fault}"))
     check_signatures(anchors, signer, result)
@@ -140,7 +140,7 @@ def _check_chains(
         closing(Journal(Tolerant(view, view), identity, result, anchors)) as journal,
     ):
         total = journal.mark_ends()
-        for done, _ in enumerate(journal.read(only=None)):
+        for done, _ in enumerate(journal.read(keep_headers=False)):
             if done % 2000 == 0:
                 progress(done, total)
         journal.check_anchors()

@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 import time
-from functools import partial as with_
 from pathlib import Path
 
 from .harness import Limit
@@ -41,17 +40,17 @@ def heap_of(*words):
     return most * 1024 / 1e6
 
 
-def heap(side, verb, commits=1_000_000):
+def heap(side, commits=1_000_000):
     """Half of the commits are in one thread, and the rest in threads of ten."""
     from elsewhen.eventstore import Store
 
-    with Store.open(side.folder / "store") as store:
+    with Store.open(location := side.folder / "store") as store:
         fill(store, "long", commits // 2)
         for n in range(commits // 20):
             fill(store, f"short-{n}", 10)
-    more = ("long", "-o", side.folder / "bundle") if verb == "export" else ()
+    commands = [["verify"], ["export", "long", "-o", side.folder / "bundle"], ["gc"]]
     with side.timed():
-        return heap_of(verb, *more, "--store", side.folder / "store")
+        return max(heap_of(*words, "--store", location) for words in commands)
 
 
 def growth(side, steps=1000):
@@ -71,8 +70,5 @@ def growth(side, steps=1000):
 
 ROWS = [
     Limit("`verify` per step of a growing list, 8,000 steps over 1,000", growth, 1.5, "x"),
-    *(
-        Limit(f"heap of `{verb}` on a million commits", with_(heap, verb=verb), 300, "MB", slow=True)
-        for verb in ("verify", "export", "gc")
-    ),
+    Limit("greatest heap of `verify`, `export` and `gc` on a million commits", heap, 300, "MB", slow=True),
 ]

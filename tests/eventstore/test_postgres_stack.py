@@ -81,6 +81,20 @@ def filled(store):
     return store
 
 
+def test_one_thread_is_checked_against_an_anchor_on_its_own_chain(postgres_url):
+    with filled(Store.open(postgres_url)) as store:
+        made, chain = audit.anchor(store), store.thread("a").chain
+        lost = next(thread for thread in store.threads() if thread.chain != chain)
+        execute(
+            postgres_url,
+            "DELETE FROM elsewhen.rows WHERE substr(key, 1, 3) = %s",
+            [b"j" + lost.chain.to_bytes(2)],
+        )
+        result = audit.verify(store, "a", anchors=[made])
+        assert result.ok and (result.entries, result.newer_than_anchor) == (6, 0)
+        assert "cut short" in audit.verify(store, lost.name, anchors=[made]).problems[0].message
+
+
 def test_an_encrypted_store_is_pruned_erased_and_still_verifies(postgres_url):
     with filled(Store.open(postgres_url, key="k" * 16)) as store:
         earlier = audit.anchor(postgres_url)

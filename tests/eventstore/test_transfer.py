@@ -149,9 +149,13 @@ def test_the_later_change_to_a_note_wins(store, remote):
 def test_an_erased_thread_does_not_come_back(store, remote):
     _, theirs, _ = shared(store, remote)
     erase_thread(theirs)
-    with pytest.raises(Erased):
-        push(store, remote)
+    counted(store.thread("other", create=True), 1)
+    assert [sent.name for sent in push(store, remote)] == ["other"]
     assert remote.find("t") is None
+    for _ in ("while its name is free", "and once it is taken again"):
+        with pytest.raises(Erased):
+            push(store, remote, ["t"])
+        remote.thread("t", create=True)
 
 
 def test_pruned_commits_do_not_come_back(store, remote):

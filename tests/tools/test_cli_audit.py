@@ -56,6 +56,14 @@ def test_anchors_catch_going_back_to_a_backup():
     assert "cut short" in elsewhen("verify", "--anchor", "anchors.txt", "--store", "monday", code=1).out
 
 
+def test_an_anchor_that_predates_a_thread_is_not_said_to_match_it(tmp_path):
+    save_anchor()
+    elsewhen("copy", "other", "later")
+    assert "vouches for none" in elsewhen("verify", "later", "--anchor", "anchors.txt").out
+    elsewhen("report", "later", "-o", "later.html", "--anchor", "anchors.txt")
+    assert "All of it is newer than an anchor" in (tmp_path / "later.html").read_text()
+
+
 def test_signed_anchors(tmp_path, monkeypatch):
     private, public = key_files(tmp_path, passphrase="open sesame")
     assert "ELSEWHEN_PASSPHRASE" in elsewhen("anchor", "--sign", private, code=1).err
@@ -70,7 +78,7 @@ def test_a_bundle_is_checked_without_a_store_and_imported():
     save_anchor()
     elsewhen("export", "order", "-o", "order.bundle")
     checked = elsewhen("verify", "--bundle", "order.bundle", "--anchor", "anchors.txt", "--store", "none")
-    assert "OK: 1 thread, 6 commits" in checked.out
+    assert "OK: thread 'order', 6 commits" in checked.out
     elsewhen("import", "order.bundle", "--store", "theirs")
     log = ("log", "order", "--all", "--json")
     assert elsewhen(*log, "--store", "theirs").json == elsewhen(*log).json

@@ -9,6 +9,7 @@ from elsewhen.graph import Command
 from elsewhen.tools.demo.mortgage import DOCUMENT, builder
 from elsewhen.tools.report import write_report
 from tests.eventstore.audit.histories import put
+from tests.eventstore.audit.test_engines import CONFIG, chat
 
 from .command import elsewhen
 
@@ -60,6 +61,17 @@ def test_it_tells_who_did_what(store, path):
     assert "e-mails the broker send The step finished" in told["Actions in the outside world"]
     assert "main branch" in told["Branches"] and "fork-1 current branch" in told["Branches"]
     assert "Step 3: extract ran" in told["Every step"]
+
+
+@pytest.mark.parametrize("engine", ["elsewhen", "langgraph"])
+def test_it_tells_the_input_to_a_reducer_and_a_subgraphs_question_once(engine, store, path):
+    app, command = chat(engine, store)
+    app.invoke({"said": ["hello"]}, CONFIG)
+    app.invoke(command(resume="goodbye"), CONFIG)
+    write_report(store.thread("chat"), path)
+    told = Page(path).sections
+    assert "said hello" in told["Inputs"]
+    assert re.findall(r"And\? (\w+)", told["Questions and answers"]) == ["goodbye"]
 
 
 def test_it_stands_alone_and_users_text_stays_text(store, path):

@@ -108,31 +108,33 @@ def _tell(result: audit.Verification, signed: bool) -> None:
         if any(finding.kind == "index" for finding in result.problems):
             say("`elsewhen verify --repair` rebuilds refs and indexes from the journal.")
         return
-    entries = counted(result.entries, "journal entry", "journal entries")
-    counts = (
-        counted(result.threads, "thread"),
-        counted(result.commits, "commit"),
-        counted(result.events, "event"),
-    )
-    checked = (
-        f"the chain of {entries}; no content was checked"
-        if result.chain_only
-        else ", ".join((*counts, entries))
-    )
-    say(("OK: ", "bold green"), checked, ".")
+    say(("OK: ", "bold green"), _checked(result), ".")
     if result.busy:
         say(f"The refs and indexes of {counted(result.busy, 'thread')} being written to were not compared.")
+    if result.pages_unchecked:
+        say("The file changed too fast for its page structure to be checked. Its rows were all checked.")
+    _tell_anchoring(result, signed)
+
+
+def _checked(result: audit.Verification) -> str:
+    entries = counted(result.entries, "journal entry", "journal entries")
+    if result.chain_only:
+        return f"the chain of {entries}; no content was checked"
+    threads = counted(result.threads, "thread") if result.thread is None else f"thread {result.thread!r}"
+    return ", ".join((threads, counted(result.commits, "commit"), counted(result.events, "event"), entries))
+
+
+def _tell_anchoring(result: audit.Verification, signed: bool) -> None:
     if result.newer_than_anchor is None:
         say(("Without --anchor, a history that was cut short or rewritten whole goes unnoticed.", "dim"))
-        return
-    newer = counted(result.newer_than_anchor, "entry is", "entries are")
-    say(
-        "It matches the anchor",
-        f", signed by {result.signed_by}" if result.signed_by else "",
-        f". {newer} newer.",
-    )
-    if signed and not result.signed_by:
-        say(("The anchor's signature was not checked; name the public key with --signer.", "yellow"))
+    elif not result.is_vouched_for:
+        say(("The anchor is older than all of this, and so vouches for none of it.", "yellow"))
+    else:
+        signer = f", signed by {result.signed_by}" if result.signed_by else ""
+        newer = counted(result.newer_than_anchor, "entry is", "entries are")
+        say(f"It matches the anchor{signer}. {newer} newer.")
+        if signed and not signer:
+            say(("The anchor's signature was not checked; name the public key with --signer.", "yellow"))
 
 
 def anchor(

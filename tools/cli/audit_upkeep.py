@@ -85,7 +85,7 @@ def prune(
         typer.Option(parser=_age, metavar="AGE", help="Commits older than this, such as 30d."),
     ] = None,
     abandoned: Annotated[
-        bool, typer.Option("--abandoned", help="Commits that lead to no HEAD, tag or branch that you named.")
+        bool, typer.Option("--abandoned", help="Commits that are only on fork-N branches that HEAD has left.")
     ] = False,
     keep_last: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="All but the last N of each branch.")

@@ -93,14 +93,15 @@ def _verdict(result: Verification) -> Html:
 
 
 def _anchoring(result: Verification) -> str:
-    if result.newer_than_anchor is None:
+    if not result.is_vouched_for:
+        lack = "It was not compared with" if result.newer_than_anchor is None else "All of it is newer than"
         return (
-            "It was not compared with an anchor (a fingerprint kept by someone else), so this check would "
+            f"{lack} an anchor (a fingerprint kept by someone else), so this check would "
             "not notice if its latest steps had been dropped or all of it rewritten."
         )
     signed = f", signed by key {result.signed_by}" if result.signed_by else ""
     covered = (
-        f"It does not cover the {result.newer_than_anchor:,} entries made in the store since."
+        f"That does not cover the last {result.newer_than_anchor:,} of its {result.entries:,} entries."
         if result.newer_than_anchor
         else "The anchor covers all of it."
     )

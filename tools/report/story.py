@@ -50,8 +50,16 @@ class Story:
         step = self._by_id.get((recorded.event.namespace, recorded.event.checkpoint_id))
         return self._link(step.hash if step else None)
 
-    def _of_kind(self, *kinds: str) -> list[Recorded]:
-        return [recorded for recorded in self._events if recorded.event.kind in kinds]
+    def _of_kind(self, kind: str) -> list[Recorded]:
+        return [recorded for recorded in self._events if recorded.event.kind == kind]
+
+    def _dialogue(self, kind: str) -> list[Recorded]:
+        """A subgraph's questions and answers are repeated in the main graph, and told only there."""
+        found = self._of_kind(kind)
+        outermost = {one.event.details.get("id") for one in found if not one.event.namespace}
+        return [
+            one for one in found if not (one.event.namespace and one.event.details.get("id") in outermost)
+        ]
 
     def outcome(self) -> Content:
         status, branch = history.status(self._thread, self._head), self._thread.summary().branch
@@ -67,8 +75,7 @@ class Story:
         rows = []
         for step in self._steps:
             if step.commit.source == "input" and not step.commit.namespace:
-                given = [found for found in step.events() if found.event.kind == "input"]
-                given = given or self._thread.activity(step.commit.checkpoint_id).events
+                given = self._thread.activity(step.commit.checkpoint_id).events
                 rows.append(
                     (when(step.commit.time), _person(step.commit.actor), _input(given), self._link(step.hash))
                 )
@@ -98,13 +105,12 @@ class Story:
         def key(found: Recorded) -> tuple[str, object]:
             return found.event.checkpoint_id, found.event.details.get("id")
 
-        asked = {key(found): found for found in self._of_kind("question")}
-        answers = self._of_kind("answer")
+        asked = {key(found): found for found in self._dialogue("question")}
+        answers = self._dialogue("answer")
         answered = set(map(key, answers))
+        unanswered = [found for at, found in asked.items() if at not in answered]
         rows = []
-        for found in sorted(
-            [*answers, *(asked[at] for at in asked if at not in answered)], key=lambda one: one.position
-        ):
+        for found in sorted(filter(_happened, answers + unanswered), key=lambda one: one.position):
             question, taker = asked.get(key(found)), self._taken_in.get(found.id)
             reply: tuple[Content, Content] = (tag("span.quiet", "not answered here"), None)
             if found is not question:
@@ -135,7 +141,7 @@ class Story:
                 value(one.event.details.get("error")),
                 ["after ", self._start(one)],
             )
-            for one in self._of_kind("error")
+            for one in filter(_happened, self._of_kind("error"))
         ]
         return table(("When", "In", "Error", "Where"), rows) if rows else _nothing("None is in this record.")
 
@@ -181,6 +187,11 @@ class Story:
             if move.kind != "commit"
         ]
         return table(("When", "Who", "What", "Why"), rows) if rows else _nothing("None is in this record.")
+
+
+def _happened(recorded: Recorded) -> bool:
+    """False for a copy of an earlier event, and for an error that only frees an answer."""
+    return not recorded.event.details.keys() & {"carried", "released"}
 
 
 def _move(move: history.Move) -> str:

@@ -54,6 +54,14 @@ def test_it_counts_the_entries_after_the_newest_anchor(store):
     assert verify(store, "order", anchors=[second, first]).newer_than_anchor == 2
 
 
+def test_for_one_thread_it_counts_only_that_threads_entries(store):
+    made = anchor(store)
+    line(store, "later", 2)
+    old, new = (verify(store, name, anchors=[made]) for name in ("order", "later"))
+    assert (old.newer_than_anchor, old.is_vouched_for) == (0, True)
+    assert (new.newer_than_anchor, new.is_vouched_for) == (3, False)
+
+
 def test_an_anchor_of_an_empty_store_holds():
     store = Store.memory()
     made = anchor(store)
@@ -74,6 +82,7 @@ def test_a_history_rehashed_from_scratch_is_caught(store):
     line(forged, "order", 20)
     assert "rewritten" in objection(forged, anchor(store))
     assert "rewritten" in objection(forged, anchor(store), chain_only=True)
+    assert "rewritten" in objection(forged, anchor(store), thread="order")
 
 
 def test_another_store_is_caught(store):

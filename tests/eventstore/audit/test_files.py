@@ -71,6 +71,19 @@ def test_pages_that_point_outside_the_file_are_reported_and_never_copied(folder,
                 work(store)
 
 
+def test_it_says_so_when_a_writer_kept_the_pages_from_being_checked(folder, monkeypatch):
+    with Store.open(folder) as store:
+        assert not verify(store).pages_unchecked
+
+        def torn_by_a_writer(*arguments, **options):
+            line(store, "order", 1)
+            return ["page 7 is reachable more than once"]
+
+        monkeypatch.setattr("lmdb.verify.verify", torn_by_a_writer)
+        result = verify(store)
+    assert result.ok and result.pages_unchecked
+
+
 def test_verifying_creates_no_store(tmp_path):
     with pytest.raises(NotAStore):
         verify(tmp_path / "nothing")

@@ -21,10 +21,10 @@ def counts(store, name="order", namespace=""):
     return sorted(one.values()["count"] for one in store.thread(name).history(namespace))
 
 
-def fork(store, parent, *numbers):
+def fork(store, parent, *numbers, **commit):
     writer = store.thread("order").writer(parent)
     for number in numbers:
-        parent = step(writer, parent, count=number)
+        parent = step(writer, parent, commit=commit, count=number)
     writer.flush()
     return parent
 
@@ -58,14 +58,14 @@ def test_by_age_head_stays_however_old(store):
     assert counts(store, "idle") == [2]
 
 
-def test_abandoned_spares_what_leads_to_head_a_tag_or_a_named_branch(store):
+def test_abandoned_spares_the_original_and_what_leads_to_head_a_tag_or_a_named_branch(store):
     commits, thread = line(store, "order", 4), store.thread("order")
     tag(thread, "keep", fork(store, commits[0], 10, 11))
-    tag(thread, "idea", fork(store, commits[0], 20, 21), "branch")
+    tag(thread, "fork-idea", fork(store, commits[0], 20, 21), "branch")
     fork(store, commits[0], 30)
     fork(store, commits[1], 40)
     prune(store, abandoned=True)
-    assert counts(store) == [0, 1, 10, 11, 20, 21, 40]
+    assert counts(store) == [0, 1, 2, 3, 10, 11, 20, 21, 40]
     assert thread.head().values()["count"] == 40
 
 
@@ -76,11 +76,12 @@ def test_looking_at_an_earlier_step_does_not_abandon_its_future(store):
 
 
 def test_conditions_must_all_hold(store):
-    commits = line(store, "order", 3, time=now() - 40 * DAY)
-    fork(store, commits[0], 10)
+    commits = line(store, "order", 2, time=now() - 40 * DAY)
+    fork(store, commits[0], 10, time=now() - 40 * DAY)
     fork(store, commits[0], 20)
+    fork(store, commits[0], 30)
     prune(store, abandoned=True, older_than=timedelta(days=30))
-    assert counts(store) == [0, 10, 20]
+    assert counts(store) == [0, 1, 20, 30]
 
 
 def test_subgraph_commits_follow_their_step_unless_still_current(store):

@@ -1,11 +1,13 @@
 """Every row is altered, dropped and moved in turn."""
 
 import itertools
+import time
 
 import pytest
 
 from elsewhen.eventstore import Commit, Store, WrongKey, encode, erase_thread
 from elsewhen.eventstore.audit import repair, verify
+from elsewhen.eventstore.audit.records import ThreadCheck
 from elsewhen.eventstore.backends.memory import MemoryBackend
 from elsewhen.eventstore.framing import frame, pack, unframe, unpack
 from elsewhen.eventstore.index import Summary
@@ -129,9 +131,35 @@ def test_repair_does_not_paper_over_lost_history(store):
 def test_one_thread_is_checked_from_its_first_entry_on(store):
     line(store, "late", 2)
     line(store, "order", 1)
-    assert verify(store, "late").entries == 4
+    assert verify(store, "late").entries == 3
     for key, _ in rows_of(store, "journal")[-4:-1]:
         assert not verify(with_row(store, "journal", key, None), "late").ok
+
+
+def test_threads_that_keep_starting_do_not_keep_it_from_ending(store, monkeypatch):
+    names, run = iter(range(10)), ThreadCheck.run
+
+    def while_another_starts(*arguments):
+        time.sleep(0.002)  # Threads are numbered by the millisecond.
+        line(store, f"new-{next(names)}", 1)
+        run(*arguments)
+
+    monkeypatch.setattr(ThreadCheck, "run", while_another_starts)
+    result = verify(store)
+    assert result.ok and (result.threads, result.busy) == (2, 3)
+
+
+def test_a_record_under_a_longer_key_is_found(store):
+    key = store.thread("order").pack.record_key(2) + b"\0"
+    put(store, "records", key, frame(key, unframe(key[:-1], store.backend.get("records", key[:-1]))))
+    assert [(one.kind, one.thread) for one in verify(store).problems] == [("missing", "order")]
+
+
+def test_a_live_thread_is_not_passed_off_as_erased(store):
+    (erased,) = (one.number for one in verify(store).removals if one.kind == "erased")
+    key = store.thread("order").key
+    put(store, "index", key, Summary(bytes.fromhex(erased), "order", bytes(32)).row(key))
+    assert not verify(store, "order").ok and not verify(store).ok
 
 
 def test_a_head_set_back_is_found_in_its_thread(store):
