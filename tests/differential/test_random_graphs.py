@@ -65,7 +65,11 @@ class Pair:
         self.run(lambda side: {"trail": ["input"]}, self.index(pick), streamed)
 
     def replay(self, pick, streamed):
-        self.run(lambda side: None, self.index(pick), streamed)
+        at, latest = self.index(pick), self.theirs.history()[-1]
+        begun = any(task["result"] or task["inner"] for task in latest["tasks"])
+        if at == self.index(-1) and latest["source"] in ("update", "fork") and begun:
+            return  # We go on with this fork; LangGraph repeats what it has finished.
+        self.run(lambda side: None, at, streamed)
 
     def proceed(self, streamed, only=None):
         """Answer the open questions, if there are any, and go on."""
@@ -135,7 +139,7 @@ class Pair:
         commands = [
             step.name for step in self.design.steps if step.goto or (step.inner and step.inner.escapes)
         ]
-        return bool(others) or writer["name"] in commands or writer["path"][0] == "__pregel_push"
+        return bool(others) or writer["name"] in commands + pending or writer["path"][0] == "__pregel_push"
 
     def fail(self, pick):
         """Start a run in which one node fails, then mend it and go on."""

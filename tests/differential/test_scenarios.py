@@ -272,6 +272,14 @@ def a_run_that_ended_in_a_send_is_edited(api):
     return side.head()["next"]
 
 
+@different(theirs=["x", "y"], ours=["y"])
+def a_paused_fork_is_run_again_by_its_config(api):
+    side = Side(api, Design((Step("x"), Step("y", questions=1)), ("x", "y")))
+    side.run({"trail": []})
+    side.run(None, 1)
+    return [name for name, *_ in side.run(None, -1)["calls"]]
+
+
 @pytest.mark.parametrize("scenario", ALIKE)
 def test_engines_agree(scenario):
     assert scenario(elsewhen) == scenario(LANGGRAPH)
