@@ -64,14 +64,15 @@ def test_it_tells_who_did_what(store, path):
 
 
 @pytest.mark.parametrize("engine", ["elsewhen", "langgraph"])
-def test_it_tells_the_input_to_a_reducer_and_a_subgraphs_question_once(engine, store, path):
+def test_it_tells_the_input_a_subgraphs_question_and_a_change_made_with_its_answer(engine, store, path):
     app, command = chat(engine, store)
     app.invoke({"said": ["hello"]}, CONFIG)
-    app.invoke(command(resume="goodbye"), CONFIG)
+    app.invoke(command(resume="goodbye", update={"turns": 77}), CONFIG)
     write_report(store.thread("chat"), path)
     told = Page(path).sections
     assert "said hello" in told["Inputs"]
     assert re.findall(r"And\? (\w+)", told["Questions and answers"]) == ["goodbye"]
+    assert told["Changes by hand"].count("turns 77") == 1
 
 
 def test_it_stands_alone_and_users_text_stays_text(store, path):

@@ -25,6 +25,10 @@ def _person(name: str | None) -> Html:
     return tag("b", name) if name else tag("span.quiet", "not recorded")
 
 
+def _reason(message: str | None) -> Content:
+    return message or tag("span.quiet", "no reason given")
+
+
 def _nothing(text: str) -> Html:
     return tag("p.quiet", text)
 
@@ -86,20 +90,20 @@ class Story:
         )
 
     def edits(self) -> Content:
-        rows = [
-            (
-                when(step.commit.time),
-                _person(step.commit.actor),
-                step.commit.message or tag("span.quiet", "no reason given"),
-                _changes(step),
-                self._link(step.hash),
-            )
-            for step in self._steps
-            if step.commit.source == "update"
-        ]
+        rows: dict[tuple[int, bytes], tuple[Content, ...]] = {}
+        for step in self._steps:
+            if (commit := step.commit).source == "update":
+                told = when(commit.time), _person(commit.actor), _reason(commit.message)
+                rows[step.position, step.id] = *told, _changes(step), self._link(step.hash)
+        for found in filter(_happened, self._of_kind("edit")):
+            # LangGraph makes no step of a change that comes with an answer.
+            event, taker = found.event, self._taken_in.get(found.id)
+            if event.writes and not (taker and taker.commit.source == "update"):
+                told = when(event.time), _person(event.actor), _reason(None)
+                rows[found.position, found.id] = *told, _written(found), ["after ", self._start(found)]
         if not rows:
             return _nothing("None is in this record.")
-        return table(("When", "Who", "Why", "What changed", "Where"), rows)
+        return table(("When", "Who", "Why", "What changed", "Where"), map(rows.__getitem__, sorted(rows)))
 
     def answers(self) -> Content:
         def key(found: Recorded) -> tuple[str, object]:
@@ -202,10 +206,15 @@ def _attached(recorded: Recorded) -> Content:
     return value(history.view(recorded)["attachments"].get("value"))
 
 
+def _written(recorded: Recorded) -> Content:
+    return fields((write["key"], value(write["value"])) for write in history.view(recorded)["writes"])
+
+
 def _input(events: list[Recorded]) -> Content:
-    views = [history.view(found) for found in events if found.event.node == "__start__"][:1]
-    written = [(write["key"], value(write["value"])) for view in views for write in view["writes"]]
-    return fields(written) if written else value(views[0]["attachments"].get("value") if views else None)
+    for found in events:
+        if found.event.node == "__start__":
+            return _written(found) if found.event.writes else _attached(found)
+    return value(None)
 
 
 def _changes(step: Checkpoint) -> Content:
