@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, groupby
 from typing import Any
 
@@ -17,14 +17,17 @@ import attrs
 from ..blobs import Blob
 from ..checkpoints import Checkpoint, Recorded, read_checkpoint
 from ..codec import split_items
+from ..codec.wire import LIST
 from .alignment import Items, align, appended_items, signature
 from .labels import author, label, names
+from .nesting import encoded_fields, list_under
 from .paths import KeyPath, parse_path
 from .states import locate, plain, state
 from .walking import with_parents
 
 _Mark = tuple[bytes, int]
 """A commit's id and address, which take far less memory than the commit."""
+_Fields = Sequence[str | int]
 _ABSENT: Any = object()
 
 
@@ -80,26 +83,50 @@ def _keys(checkpoint: Checkpoint, keys: list[str]) -> Iterator[Attribution]:
     return (_Step(origins[key], key).credit((key,), plain(blobs[key])) for key in keys)
 
 
-def _fields(checkpoint: Checkpoint, path: KeyPath, fields: Sequence[str | int]) -> Iterator[Attribution]:
+def _fields(checkpoint: Checkpoint, path: KeyPath, fields: _Fields) -> Iterator[Attribution]:
     """Go back until each of `fields`, of the dict or list at `path`, was something else."""
     if not path:
         return _keys(checkpoint, [str(field) for field in fields])
     key = str(path[0])
+    is_plain = all(map(encoded_fields(checkpoint.state()[key], path[1:]), fields))
+    origins = (_plain_field_origins if is_plain else _field_origins)(checkpoint, path, fields)
+    holder = _reach(plain(checkpoint.state()[key]), path[1:])
+    step_at = cache(partial(_Step, key=key))
+    return (step_at(origins[field]).credit((*path, field), holder[field]) for field in fields)
+
+
+def _plain_field_origins(
+    checkpoint: Checkpoint, path: KeyPath, fields: _Fields
+) -> dict[str | int, Checkpoint]:
+    """For a dict that is reached through plain dicts, whose versions need not be decoded."""
+    key = str(path[0])
+    now, pending, origins = encoded_fields(checkpoint.state()[key], path[1:]), set(fields), {}
+    for commit, before in _versions(checkpoint, key):
+        was = encoded_fields(before, path[1:])
+        changed = {field for field in pending if was(field) != now(field)}
+        origins |= dict.fromkeys(changed, commit)
+        if not (pending := pending - changed):
+            break
+    return origins
+
+
+def _field_origins(checkpoint: Checkpoint, path: KeyPath, fields: _Fields) -> dict[str | int, Checkpoint]:
+    key = str(path[0])
     newer = plain(checkpoint.state()[key])
     pending = {field: (*path[1:], field) for field in fields}
-    values = {field: _reach(newer, inner) for field, inner in pending.items()}
+    signatures = {field: signature(_reach(newer, inner)) for field, inner in pending.items()}
     origins = {}
     for commit, before in _versions(checkpoint, key):
         older = _ABSENT if before is None else plain(before)
         for field, inner in list(pending.items()):
             pending[field], was = _earlier(older, newer, inner)
-            if was is _ABSENT or signature(was) != signature(values[field]):
+            if was is _ABSENT or signature(was) != signatures[field]:
                 origins[field] = commit
                 del pending[field]
         if not pending:
             break
         newer = older
-    return (_Step(origins[field], key).credit((*path, field), values[field]) for field in fields)
+    return origins
 
 
 def _reach(value: Any, path: KeyPath) -> Any:
@@ -126,20 +153,24 @@ def _earlier(older: Any, newer: Any, path: KeyPath) -> tuple[KeyPath, Any]:
 
 def _items(checkpoint: Checkpoint, path: KeyPath) -> Iterator[Attribution]:
     key, pack = str(path[0]), checkpoint.place.pack
-    items, origins = _nested_origins(checkpoint, path) if len(path) > 1 else _origins(checkpoint, key)
+    blob = list_under(checkpoint.state()[key], path[1:])
+    is_plain = blob is not None and blob.data.startswith(LIST)
+    items, origins = (_origins if is_plain else _nested_origins)(checkpoint, path)
     for mark, indices in groupby(range(len(origins)), origins.__getitem__):
         step = _Step(read_checkpoint(pack, *mark), key)
         yield from (step.credit((*path, index), items.read(index)) for index in indices)
 
 
-def _origins(checkpoint: Checkpoint, key: str) -> tuple[Items, list[_Mark]]:
+def _origins(checkpoint: Checkpoint, path: KeyPath) -> tuple[Items, list[_Mark]]:
     """This goes forwards in time, because then reading and comparing an append costs only what it added."""
+    key = str(path[0])
     marks = [(commit.id, commit.place.address) for commit, _ in _versions(checkpoint, key)]
     encoded: list[bytes] = []
     origins: list[_Mark] = []
     previous = None
     for mark in reversed(marks):
-        blob = read_checkpoint(checkpoint.place.pack, *mark).state()[key]
+        whole = read_checkpoint(checkpoint.place.pack, *mark).state()[key]
+        blob = list_under(whole, path[1:]) or Blob(LIST)
         if previous is not None and encoded and (tail := blob.tail_after(previous)) is not None:
             added = appended_items(tail)
             encoded += added
@@ -153,6 +184,7 @@ def _origins(checkpoint: Checkpoint, key: str) -> tuple[Items, list[_Mark]]:
 
 
 def _nested_origins(checkpoint: Checkpoint, path: KeyPath) -> tuple[Items, list[_Mark]]:
+    """For a tuple, a set, or a list inside a model or another list. This decodes every version."""
     key, inner = str(path[0]), path[1:]
     newer = plain(checkpoint.state()[key])
     items = final = Items.of(_reach(newer, inner))

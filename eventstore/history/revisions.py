@@ -89,6 +89,10 @@ def _near(thread: Thread, name: str) -> str:
     known = ["HEAD", *(ref.name for ref in thread.refs())]
     if name.upper() == "HEAD":
         return "Did you mean 'HEAD'?"
+    if name.endswith("^"):
+        return f"Its parent is {name.rstrip('^') + '~1'!r}."
+    if ".." in name:
+        return "A revision names one commit. Give `diff` two, with a space between them."
     if ":" in name:
         known += [f"{side}:{node}" for node in nodes for side in ("before", "after")]
     elif _HASH.fullmatch(name):

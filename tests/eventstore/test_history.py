@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from collections import OrderedDict
 
 import pytest
 from hypothesis import given
@@ -269,6 +270,20 @@ def test_blame_agrees_with_a_list_whose_items_name_their_authors(edits):
         states.append({"l": [*old[:at], f"n{number}", *old[at:]] if inserts else old[:at] + old[at + 1 :]})
     rows = [row for row in history.blame(chain(*states)[1][-1]) if len(row.path) > 1]
     assert [row.author for row in rows] == [row.value for row in rows] == states[-1]["l"]
+
+
+@pytest.mark.parametrize("holder", [dict, OrderedDict])
+@pytest.mark.parametrize("sequence", [list, tuple])
+def test_blame_reaches_into_any_container(holder, sequence):
+    versions = [None, [], ["a"], ["a", (1,)], ["z", "a", (1,)], ["z", (1,), "b"], ["z", (1,), "b"]]
+    states = [
+        {"m": {"n": n, "in": holder(fixed=1, seen=seen and sequence(seen))}}
+        for n, seen in enumerate(versions)
+    ]
+    assert authors(states, "m.in.seen") == {"m.in.seen[0]": "n4", "m.in.seen[1]": "n3", "m.in.seen[2]": "n5"}
+    assert authors(states, "m.in") == {"m.in.fixed": "n0", "m.in.seen": "n5"}
+    assert authors(states, "m") == {"m.n": "n6", "m.in": "n5"}
+    assert authors([{"m": sequence("a")}, {"m": sequence("ab")}], "m") == {"m[0]": "n0", "m[1]": "n1"}
 
 
 def test_blame_tells_parallel_writers_apart():
