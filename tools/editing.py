@@ -17,6 +17,7 @@ from elsewhen.eventstore import Checkpoint, NotFound, Refused, Thread, did_you_m
 from elsewhen.eventstore.history import KeyPath, format_path, parse_path, step_into, subgraph_name
 
 from .loading import engine_of, engine_types
+from .starting import starting_point
 
 Assignment = tuple[str | Sequence[str | int], Any]
 
@@ -65,6 +66,7 @@ def edit(
     `values` go through the reducers, as a node's result does. Each of `sets` puts its value at its path
     whatever the reducer. What replaces a date, a model or the like is made into one.
     """
+    starting_point(thread, checkpoint)  # Refuses an edit that no run could go on from.
     config = config_at(thread.name, checkpoint, actor, message)
     graph = _graph_of(app, checkpoint.commit.namespace)
     reduced = _reduced_keys(graph)

@@ -34,6 +34,8 @@ class Outcome:
     """Why it paused, for each node that would have repeated an effect."""
     error: Exception | None = None
     """What stopped the run, if anything did. The steps before it are stored."""
+    ignored: list[str] = attrs.Factory(list)
+    """Keys that the input or a node gave, and the state does not have. LangGraph's engine tells of none."""
 
 
 def original_end(thread: Thread, rev: str | Checkpoint) -> Checkpoint | None:
@@ -42,7 +44,25 @@ def original_end(thread: Thread, rev: str | Checkpoint) -> Checkpoint | None:
     root = history.outermost(thread, start)
     base = rev.partition("~")[0] if isinstance(rev, str) else rev.hash
     tips = [thread.target(ref) for ref in history.branches(thread)]
-    for tip in (history.resolve(thread, "HEAD" if ":" in base else base), *tips):
+    return _end_after(root, [history.resolve(thread, "HEAD" if ":" in base else base), *tips])
+
+
+def original_of_head(thread: Thread) -> Checkpoint | None:
+    """If the run at HEAD is a replay or a fork: where the run that it left ended, on the oldest branch."""
+    current = thread.summary().branch
+    tips = [thread.target(ref) for ref in history.branches(thread) if ref.name != current]
+    for checkpoint, parent in history.with_parents(thread.head() if tips else None):
+        if parent is None or checkpoint.commit.source == "input":
+            break
+        if checkpoint.commit.source in ("fork", "update"):
+            first, *_ = thread.activity(parent.commit.checkpoint_id).children
+            if first.id != checkpoint.id:
+                return _end_after(parent, tips)
+    return None
+
+
+def _end_after(root: Checkpoint, tips: list[Checkpoint]) -> Checkpoint | None:
+    for tip in tips:
         end = tip
         for checkpoint, parent in history.with_parents(tip):
             if parent is None or parent.position < root.position:
@@ -60,10 +80,10 @@ def outcome_since(thread: Thread, length: int, original: Checkpoint | None) -> O
     entries = takewhile(lambda entry: entry.depth or entry.checkpoint.position > length, history.log(thread))
     events = [recorded for entry in entries for recorded in reversed(entry.checkpoint.events())][::-1]
     events += thread.activity(head.commit.checkpoint_id).events
-    ran, reused = list[str](), list[str]()
-    for recorded in events:
-        event = recorded.event
-        if event.kind == "write" and recorded.position > length:
+    ran, reused, ignored = list[str](), list[str](), set[str]()
+    for event in (recorded.event for recorded in events if recorded.position > length):
+        ignored.update(map(str, event.details.get("ignored", ())))
+        if event.kind == "write":
             name = history.subgraph_name("|".join(filter(None, (event.namespace, event.node))))
             if event.details.get("reused"):
                 reused.append(name)
@@ -72,7 +92,8 @@ def outcome_since(thread: Thread, length: int, original: Checkpoint | None) -> O
     comparison = None
     if original is not None:
         comparison = Comparison(history.branch_of(thread, original), original, _differences(original, head))
-    return Outcome(head, thread.summary().branch, history.status(thread), ran, reused, comparison)
+    branch, status = thread.summary().branch, history.status(thread)
+    return Outcome(head, branch, status, ran, reused, comparison, ignored=sorted(ignored))
 
 
 def _differences(original: Checkpoint, new: Checkpoint) -> list[history.Change]:

@@ -12,7 +12,8 @@ from elsewhen.eventstore import Checkpoint, NotFound, Refused, Store, StoreError
 
 from .editing import Assignment, config_at, edit
 from .loading import attach, engine_of, engine_types
-from .outcomes import Outcome, original_end, outcome_since
+from .outcomes import Outcome, original_end, original_of_head, outcome_since
+from .starting import starting_point
 
 NO_ANSWER: Any = object()
 
@@ -40,17 +41,17 @@ class Runner:
     def resume(self, thread: str, answer: Any = NO_ANSWER, question: str | None = None) -> Outcome:
         """Continue from HEAD. `question`, the start of an id, says which of several gets the `answer`."""
         found = self.store.thread(thread)
-        app, status = self._app(found), history.status(found)
+        app, status, original = self._app(found), history.status(found), original_of_head(found)
         if answer is not NO_ANSWER:
             answers = {_question_id(status, question): answer}
-            return self._drive(app, thread, engine_types(app).Command(resume=answers))
+            return self._drive(app, thread, engine_types(app).Command(resume=answers), original=original)
         if not status.next:
             raise Refused(
                 f"thread {thread!r} is {status.kind}", "`run` gives it new input; `replay` runs steps again."
             )
         if status.kind == "waiting" and len(status.questions) >= len(status.next):
             raise Refused(f"thread {thread!r} is waiting for an answer", "Give one with --answer.")
-        return self._drive(app, thread, None)
+        return self._drive(app, thread, None, original=original)
 
     def replay(self, thread: str, rev: str | Checkpoint) -> Outcome:
         """Execute again what follows `rev`, on a new branch."""
@@ -58,9 +59,8 @@ class Runner:
         if not (start := history.resolve(found, rev)).commit.next:
             hint = "Name an earlier commit, such as before:NODE or HEAD~1."
             raise Refused(f"no node runs after {start.hash[:8]}", hint)
-        if _restarts_subgraph(start):
-            raise _inside_subgraph(found, start)
-        return self._drive(self._app(found), thread, None, start, original_end(found, rev))
+        app, original = self._app(found), original_end(found, rev)
+        return self._drive(app, thread, None, starting_point(found, start), original)
 
     def fork(
         self,
@@ -76,8 +76,6 @@ class Runner:
         found = self.store.thread(thread)
         app, start = self._app(found), history.resolve(found, rev)
         original, length = original_end(found, rev), found.summary().length
-        if _restarts_subgraph(start) and not _is_paused_at(found, start):
-            raise _inside_subgraph(found, start)
         try:
             config = edit(app, found, start, sets, values, as_node, self.actor, self.message)
         except StoreError:
@@ -86,9 +84,7 @@ class Runner:
             raise _refusal(error) from error
         edited = found.get(config["configurable"]["checkpoint_id"])
         if run and (edited.commit.next or edited.commit.namespace):
-            return self._drive(
-                app, thread, None, None if _restarts_subgraph(start) else edited, original, length
-            )
+            return self._drive(app, thread, None, starting_point(found, edited), original, length)
         return outcome_since(found, length, original)
 
     def _app(self, thread: Thread | None) -> Any:
@@ -153,26 +149,6 @@ class Runner:
 
 def _refusal(error: Exception) -> Refused:
     return Refused(f"the graph refused, and nothing was stored: {type(error).__name__}: {error}")
-
-
-def _restarts_subgraph(start: Checkpoint) -> bool:
-    """Given a checkpoint in a subgraph that does not persist, LangGraph starts that subgraph over."""
-    return start.commit.engine == "langgraph" and ":" in start.commit.namespace
-
-
-def _is_paused_at(thread: Thread, inner: Checkpoint) -> bool:
-    head, latest = history.resolve(thread).commit, thread.latest(inner.commit.namespace)
-    is_open = (
-        inner.commit.enclosing[""] == head.checkpoint_id and not thread.activity(head.checkpoint_id).children
-    )
-    return is_open and latest is not None and latest.id == inner.id
-
-
-def _inside_subgraph(thread: Thread, inner: Checkpoint) -> Refused:
-    return Refused(
-        f"LangGraph would start the subgraph over, and not continue from {inner.hash[:8]} inside it",
-        f"Start from {history.outermost(thread, inner).hash[:8]}, in the main graph.",
-    )
 
 
 def _question_id(status: history.Status, prefix: str | None) -> str | None:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from elsewhen.eventstore import history
+from elsewhen.eventstore import Refused, history
 from elsewhen.tools import server
 from elsewhen.tools.demo import mortgage
+from elsewhen.tools.editing import edit
 from elsewhen.tools.loading import attach, load_graphs
 from tests.tools import sample_graphs as graphs
 from tests.tools.command import elsewhen
@@ -168,6 +169,36 @@ def test_an_edit_that_langgraph_would_drop_is_refused():
     assert "run by the langgraph engine" in elsewhen("replay", "n", "HEAD~1", ours("nested"), code=1).err
 
 
+def test_edit_itself_refuses_what_langgraph_would_drop(store):
+    theirs = f"--graph={graphs.__name__}:nested_on_langgraph"
+    elsewhen("run", "n", theirs)
+    elsewhen("resume", "n", "--answer=yes", theirs)
+    thread, app = store.thread("n"), attach(graphs.nested_on_langgraph, store)
+    length = thread.summary().length
+    with pytest.raises(Refused, match="start the subgraph over"):
+        edit(app, thread, history.resolve(thread, "before:approve"), [("text", "x")])
+    assert thread.summary().length == length
+
+
+def test_a_resumed_fork_is_compared_with_its_original(graph):
+    def resume(answer):
+        return elsewhen("resume", "n", f"--answer={answer}", graph("nested"), "--json").json["comparison"]
+
+    elsewhen("run", "n", graph("nested"))
+    assert resume("yes") is None
+    elsewhen("fork", "n", "before:write", "--set=text=x", graph("nested"))
+    compared = resume("no")
+    assert compared["branch"] == "main"
+    assert [(change["old"], change["new"]) for change in compared["changes"]] == [("yes", "no")]
+    elsewhen("run", "n", graph("nested"))
+    assert resume("yes") is None
+
+
+def test_a_misspelt_input_key_is_named():
+    assert "'custmer'" in elsewhen("run", "o", '{"custmer": "Ann"}', ours("order")).err
+    assert elsewhen("run", "o", '{"customer": "Ann"}', ours("order")).err == ""
+
+
 def test_reuse_calls_only_what_the_change_reaches():
     elsewhen("run", "o", ours("order"))
     said = elsewhen("fork", "o", "before:discount", "--set=customer=Bo", "--reuse", ours("order")).out
@@ -180,8 +211,9 @@ def test_an_effect_repeats_only_when_allowed(monkeypatch):
     elsewhen("resume", "m", "--answer=approve", MORTGAGE)
     assert "e-mails the broker" in elsewhen("replay", "m", "before:summarise", "--dry-run").out
     said = elsewhen("replay", "m", "before:summarise", MORTGAGE).out
-    assert "e-mails the broker" in said and "resume m --repeat-effects" in said and len(mortgage.outbox) == 1
-    elsewhen("resume", "m", "--repeat-effects", MORTGAGE)
+    assert "e-mails the broker" in said and len(mortgage.outbox) == 1
+    suggested = said.partition("again: elsewhen ")[2].splitlines()[0].split()
+    assert "still on branch main" in elsewhen(*suggested).out
     fired = elsewhen("effects", "m", "--json").json
     assert [(one["branches"], one["outcome"]) for one in fired] == [
         (["main"], "finished"),

@@ -100,7 +100,9 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _finish(thread: str, as_json: bool, drive: Callable[[], Any]) -> None:
+def _finish(command: typer.Context, drive: Callable[[], Any]) -> None:
+    given = command.params
+    as_json = given["as_json"]
     usual = signal.signal(signal.SIGINT, _interrupt)
     try:
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
@@ -108,7 +110,11 @@ def _finish(thread: str, as_json: bool, drive: Callable[[], Any]) -> None:
     finally:
         if signal.getsignal(signal.SIGINT) is _interrupt:
             signal.signal(signal.SIGINT, usual)
-    report(thread, outcome, as_json)
+    # The store and the context are left out, since they may hold passwords.
+    options = [
+        word for name in ("graph", "config") if given[name] for word in (f"--{name}", str(given[name]))
+    ]
+    report(given["thread"], outcome, as_json, options)
 
 
 def _json_or_text(text: str) -> Any:
@@ -154,7 +160,7 @@ def run(
     if given is None:
         raise Refused("the input is null", "`resume` continues without input.")
     with _runner(command, create=True) as runner:
-        _finish(thread, as_json, lambda: runner.run(thread, given))
+        _finish(command, lambda: runner.run(thread, given))
 
 
 def resume(
@@ -187,7 +193,7 @@ def resume(
         raise typer.BadParameter("it needs an --answer", param_hint="--question")
     answered = () if answer is None else (_json_or_text(answer), question)
     with _runner(command) as runner:
-        _finish(thread, as_json, lambda: runner.resume(thread, *answered))
+        _finish(command, lambda: runner.resume(thread, *answered))
 
 
 def replay(
@@ -217,7 +223,7 @@ def replay(
         _plan(store, thread, rev, as_json)
         return
     with _runner(command) as runner:
-        _finish(thread, as_json, lambda: runner.replay(thread, rev))
+        _finish(command, lambda: runner.replay(thread, rev))
 
 
 def _plan(store: str | None, thread: str, rev: str, as_json: bool) -> None:
@@ -278,7 +284,7 @@ def fork(
     with _runner(command) as runner:
         start = history.resolve(runner.store.thread(thread), rev)
         assignments = [_assignment(start, text) for text in sets or ()]
-        _finish(thread, as_json, lambda: runner.fork(thread, rev, assignments, update, as_node, run=go_on))
+        _finish(command, lambda: runner.fork(thread, rev, assignments, update, as_node, run=go_on))
 
 
 def _assignment(start: Checkpoint, text: str) -> tuple[str, Any]:
