@@ -22,12 +22,14 @@ async function run(history, commit, options = {}) {
 /** Call before the change: afterwards it links to where the thread had got to on the commit's branch. */
 function whereTheOriginalIs(history, commit) {
   const thread = history.name;
-  const step = (commit.line?.last ?? commit).hash;
+  const end = commit.line?.last ?? commit;
+  // While a subgraph is unfinished, the main graph has no step that would differ.
+  const isInside = commit.ns && end === history.outermost(commit);
+  const step = (isInside ? commit : end).hash;
   return [
     ` The original is kept on ${history.branchOf(commit) ?? "its branch"}. `,
     h("a", { href: href({ thread, step }) }, "View the original"),
-    " · ",
-    h("a", { href: href({ thread, step: "HEAD", against: step }) }, "Compare with it"),
+    !isInside && [" · ", h("a", { href: href({ thread, step: "HEAD", against: step }) }, "Compare with it")],
   ];
 }
 
@@ -102,7 +104,7 @@ export async function runAgain(history, commit) {
           effectList(plan),
           h("label.check", repeat, "Repeat these. Otherwise the run pauses before them."),
         )
-      : h("p.muted", "None are declared."),
+      : h("p.muted", "None are declared. If these steps act on the world, they will do so again."),
   ];
   async function submit() {
     const original = history.hasFuture(commit) && whereTheOriginalIs(history, commit);

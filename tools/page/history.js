@@ -8,12 +8,16 @@ const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 export class History {
   /** Oldest first. Each gets its `row`, and the `line` that it stands on. */
   commits = [];
-  /** Unbranched runs of commits: `{lane, colour, from, first, last}`, where `from` is the commit forked. */
+  /**
+   * Unbranched runs of commits: `{lane, colour, from, first, last}`, where `from` is the commit forked.
+   * Each is drawn from row `top`, where it leaves the line `source`.
+   */
   lines = [];
   byHash = new Map();
   /** The server's last answer: status, head, branch, branches, tags, graph and run. */
   now = null;
   #stop = new AbortController();
+  #shape = null;
 
   constructor(name, onChange, onError) {
     this.name = name;
@@ -23,6 +27,10 @@ export class History {
   call = (path, options) => callThread(this.name, path, { signal: this.#stop.signal, ...options });
 
   close = () => this.#stop.abort();
+
+  /** The graph's nodes and edges. One that cannot be drawn is empty, and does not hide the steps. */
+  shape = async () =>
+    (this.#shape ??= await this.call("graph").catch(() => null)) ?? { nodes: [], edges: [] };
 
   async #follow(onChange, onError) {
     let query = {};
@@ -34,6 +42,7 @@ export class History {
         this.commits = reset ? commits : this.commits.concat(commits);
         query = { after: now.cursor, wait: 25 };
         if (reset || commits.length) this.#layOut();
+        if (reset || (commits.length && this.#shape?.observed)) this.#shape = null; // It grows with the thread.
         if (changed) onChange();
         await pause(100);
       } catch (error) {
@@ -59,10 +68,21 @@ export class History {
           (commit.line = { from: parent, first: commit, last: commit, colour: this.lines.length % 6 }),
         );
     });
-    const takenUntil = [];
+    this.#assignLanes();
+  }
+
+  /** Forks of one commit leave from the newest one's line, so that any number of them need two lanes. */
+  #assignLanes() {
+    const newest = new Map(this.lines.map((line) => [line.from, line]));
     for (const line of this.lines) {
-      const top = (line.from ?? line.first).row;
-      const free = takenUntil.findIndex((row) => row < top);
+      const { from, first } = line;
+      const isDirect = newest.get(from) === line || first.row === from?.row + 1;
+      line.source = from && (isDirect ? from.line : newest.get(from));
+      line.top = !from ? first.row : isDirect ? from.row : first.row - 1;
+    }
+    const takenUntil = [];
+    for (const line of this.lines.toSorted((a, b) => a.top - b.top)) {
+      const free = takenUntil.findIndex((row) => row <= line.top);
       line.lane = free >= 0 ? free : Math.min(takenUntil.length, MAX_LANES - 1);
       takenUntil[line.lane] = Math.max(takenUntil[line.lane] ?? 0, line.last.row);
     }

@@ -7,15 +7,8 @@ import { button, byId, count, duration, h, paged, problem, section, show, time }
 import { chip, subgraphName } from "./tree.js";
 import { showChanges, showValue } from "./values.js";
 
-/** A graph that cannot be drawn must not hide its steps. */
-const UNDRAWN = { nodes: [], edges: [], observed: true };
-
 export async function stepView(history, commit, session) {
-  const [step, graph] = await Promise.all([
-    history.call(`steps/${commit.hash}`),
-    (history.graph ??= history.call("graph").catch(() => UNDRAWN)),
-  ]);
-  if (graph.observed) history.graph = null; // It grows with the thread.
+  const [step, graph] = await Promise.all([history.call(`steps/${commit.hash}`), history.shape()]);
   const why = whyNotRunnable(history, session);
   const isOpen = !history.hasFuture(commit) && history.now.status !== "running";
   const isStuck = isOpen && !step.questions.length && commit.next.length > 0;

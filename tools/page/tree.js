@@ -73,9 +73,7 @@ export class Tree {
     const first = Math.max(0, Math.floor(element.scrollTop / ROW) - MARGIN);
     const visible = history.commits.slice(first, first + Math.ceil(element.clientHeight / ROW) + 2 * MARGIN);
     const [top, height, width] = [first * ROW, visible.length * ROW, x({ lane: history.lanes })];
-    const lines = history.lines.filter(
-      (line) => y(line.last) >= top && y(line.from ?? line.first) <= top + height,
-    );
+    const lines = history.lines.filter((line) => y(line.last) >= top && line.top * ROW <= top + height);
     const picture = svg(
       "svg",
       {
@@ -125,10 +123,11 @@ export class Tree {
 }
 
 function pathOf(line) {
-  const { from, first, last } = line;
-  if (!from) return `M${x(line)} ${y(first)}V${y(last)}`;
-  const bend = y(from) + ROW * 0.8;
-  return `M${x(from.line)} ${y(from)}C${x(from.line)} ${bend - 12} ${x(line)} ${y(from) + 12} ${x(line)} ${bend}V${y(last)}`;
+  const { source, last } = line;
+  const top = y({ row: line.top });
+  if (!source) return `M${x(line)} ${top}V${y(last)}`;
+  const bend = top + ROW * 0.8;
+  return `M${x(source)} ${top}C${x(source)} ${bend - 12} ${x(line)} ${top + 12} ${x(line)} ${bend}V${y(last)}`;
 }
 
 function dot(commit, isSelected) {

@@ -24,6 +24,7 @@ export class Verification {
   async #check(cursor) {
     const report = await this.history.call("verify").catch((error) => ({ failure: error.message }));
     if (cursor !== this.#checked) return;
+    if (report.failure) this.#checked = null; // It is tried again when the server is back.
     const label = report.failure
       ? "Not verified"
       : report.ok

@@ -254,6 +254,20 @@ def test_five_thousand_commits_are_drawn_a_screen_at_a_time(visit, store):
     assert page.locator("#tree").get_by_role("option").count() < 60
 
 
+def test_many_forks_of_one_step_are_not_drawn_as_one_line(visit, store):
+    app = chain(("keep", lambda state: {})).compile(checkpointer=store)
+    app.invoke({}, on("t"))
+    before = app.get_state(on("t")).parent_config
+    for n in range(12):
+        app.update_state(before, {"value": n})
+    page = visit(viewport={"width": 1000, "height": 900})
+    expect(page.locator("#tree .chip")).to_have_count(13)
+    boxes = page.locator("#tree path[d*=C]").evaluate_all(
+        "paths => paths.map((path) => path.getBBox().height)"
+    )
+    assert sorted(boxes)[:-1] == [48] * 11  # One row each, beside the newest fork's line.
+
+
 def test_nothing_is_called_undo_revert_or_restore():
     root = Path(__file__).parents[3]
     files = [path for folder in ("tools", "graph") for path in (root / folder).rglob("*.*")]

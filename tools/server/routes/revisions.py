@@ -14,7 +14,6 @@ from elsewhen.eventstore import Checkpoint, Thread, audit, history, to_json
 from elsewhen.graph import plan
 
 from ...editing import edit
-from ...starting import starting_point
 from .. import bodies, shapes
 from ..routing import Call, Routes, callers_values, reply
 from ..runner import POLL_SECONDS
@@ -220,7 +219,6 @@ def edit_fields(call: Call, body: bodies.Edit) -> Json:
     """Set fields exactly, in a new commit, and run nothing. The original stays."""
     thread = call.idle_thread()
     at = history.resolve(thread, body.rev)
-    starting_point(thread, at)  # Refuses an edit that no run could go on from.
     graph = call.service.graphs[call.service.required_graph(thread)]
     sets = [(tuple(one.path), one.value) for one in body.set]
     with callers_values():
