@@ -110,11 +110,11 @@ LIBRARIES = {
     "messages": [
         messages.HumanMessage("Multiply 2 and 3", id="1"),
         messages.AIMessage("", id="2", tool_calls=[{"name": "multiply", "args": {"a": 2}, "id": "c"}]),
-        messages.SystemMessage("Be brief"),
-        messages.ToolMessage("6", tool_call_id="c", status="error"),
+        messages.SystemMessage("Be brief", id="4"),
+        messages.ToolMessage("6", tool_call_id="c", status="error", id="5"),
         messages.RemoveMessage("1"),
-        messages.ChatMessage("Hello", role="judge"),
-        messages.FunctionMessage("6", name="multiply"),
+        messages.ChatMessage("Hello", role="judge", id="6"),
+        messages.FunctionMessage("6", name="multiply", id="7"),
         messages.AIMessageChunk("Si", id="3"),
     ],
 }
