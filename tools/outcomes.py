@@ -51,7 +51,11 @@ def original_of_head(thread: Thread) -> Checkpoint | None:
     """If the run at HEAD is a replay or a fork: where the run that it left ended, on the oldest branch."""
     current = thread.summary().branch
     tips = [thread.target(ref) for ref in history.branches(thread) if ref.name != current]
-    for checkpoint, parent in history.with_parents(thread.head() if tips else None):
+    if not tips or (head := thread.head()) is None:
+        return None
+    if current is None:  # An earlier commit was checked out.
+        return _end_after(head, tips)
+    for checkpoint, parent in history.with_parents(head):
         if parent is None or checkpoint.commit.source == "input":
             break
         if checkpoint.commit.source in ("fork", "update"):

@@ -100,7 +100,8 @@ def _plain_field_origins(
 ) -> dict[str | int, Checkpoint]:
     """For a dict that is reached through plain dicts, whose versions need not be decoded."""
     key = str(path[0])
-    now, pending, origins = encoded_fields(checkpoint.state()[key], path[1:]), set(fields), {}
+    now, pending = encoded_fields(checkpoint.state()[key], path[1:]), set(fields)
+    origins: dict[str | int, Checkpoint] = {}
     for commit, before in _versions(checkpoint, key):
         was = encoded_fields(before, path[1:])
         changed = {field for field in pending if was(field) != now(field)}

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from decimal import Decimal
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -192,6 +193,22 @@ def test_a_resumed_fork_is_compared_with_its_original(graph):
     assert [(change["old"], change["new"]) for change in compared["changes"]] == [("yes", "no")]
     elsewhen("run", "n", graph("nested"))
     assert resume("yes") is None
+
+
+def test_a_run_from_a_checkout_is_compared_with_its_original(graph):
+    elsewhen("run", "o", graph("order"))
+    elsewhen("checkout", "o", "before:ship")
+    assert "matches the original" in elsewhen("resume", "o", graph("order")).out
+
+
+def test_an_edit_that_bypassed_the_reducer_shows_its_value(graph):
+    elsewhen("run", "o", graph("order"))
+    elsewhen("fork", "o", "HEAD", '--set=notes=["x"]', graph("order"))
+    assert elsewhen("show", "o").out.count('notes: ["x"]') == 2
+
+
+def test_the_version_is_printed():
+    assert elsewhen("--version").out == f"elsewhen {version('elsewhen')}\n"
 
 
 def test_a_misspelt_input_key_is_named():

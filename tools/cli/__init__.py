@@ -6,12 +6,13 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
 from elsewhen.eventstore import StoreError
 
-from .output import complain
+from .output import complain, say
 
 # The heading in --help, a module, and its verbs. A verb's function has its name, or that and an underscore.
 VERBS = [
@@ -33,12 +34,28 @@ _HELP = """Git for agent runs: see what happened, try another way, and prove it 
 New here? Run `elsewhen demo`. Every verb has --help, with an example."""
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"elsewhen {version('elsewhen')}")
+        raise typer.Exit
+
+
+def _command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Without a callback, typer would take a single verb for the whole command."""
+
+
 def application(wanted: str | None = None) -> typer.Typer:
     """The command with every verb, or with only `wanted` if that is one."""
     verbs = {verb: (heading, module) for heading, module, names in VERBS for verb in names.split()}
     app = typer.Typer(
         help=_HELP,
-        callback=lambda: None,  # Without one, typer takes a single verb for the whole command.
+        callback=_command,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode="markdown",

@@ -42,6 +42,8 @@ def _said(message: dict[str, Any]) -> str:
 
 def brief(value: Any, width: int = _WIDTH) -> str:
     """Plain data on one line, cut short if need be."""
+    if isinstance(value, dict) and value.keys() == {"type", "value"} and value["type"] == "__overwrite__":
+        return brief(value["value"], width)  # LangGraph's wrapper for a write that bypasses the reducer.
     if history.is_message(value):
         return clipped(f"{value['type']}: {' '.join(_said(value)[: width * 2].split())}", width)
     if isinstance(value, list) and value and history.is_message(value[0]):
