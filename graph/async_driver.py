@@ -89,10 +89,14 @@ class AsyncDriver:
     async def stop(self, patient: bool) -> list[Job]:
         self._queued = []
         self._unwanted = set(list(self._running.values())[POOL_WIDTH if patient else 0 :])
-        tasks = [future for future in self._running if isinstance(future, asyncio.Task)]
-        for task in tasks:
-            task.cancel()
-        if awaited := list(self._running if patient else tasks):
+        awaited = []
+        for future, job in self._running.items():
+            is_task = isinstance(future, asyncio.Task)
+            if is_task and not job.must_be_heard:
+                future.cancel()
+            if is_task or patient or job.must_be_heard:
+                awaited.append(future)
+        if awaited:
             await asyncio.wait(awaited)
         done, self._done = self._done, []
         return done

@@ -114,6 +114,19 @@ class Job:
             return False
         return not any(branch.action.acall for branch in self.run.program.branches.get(self.task.node, ()))
 
+    @property
+    def must_be_heard(self) -> bool:
+        """Whether it acts on an answer or has an effect, on a thread that no cancellation can stop.
+
+        Were the run to end without its result, the next one would do the same again.
+        """
+        if self.node is None or not (
+            self.node.effects or self.run.root.holds_answers or self.root.record.answers
+        ):
+            return False
+        action = self.node.action
+        return action.acall is None or getattr(action.source, "only_blocks", False) is True
+
     async def perform(self, driver: Driver) -> None:
         """Run it, in a context of its own. Never raises: a failure or a pause is left in `error`."""
         if CURRENT.set(self).old_value is not Token.MISSING:
@@ -181,6 +194,8 @@ class Job:
             except Exception as error:
                 policy = next((policy for policy in self.node.retry if policy.covers(error)), None)
                 if policy is None or self.attempt >= policy.max_attempts or self.root.rejected:
+                    raise
+                if self.run.abandoned:
                     raise
             await driver.sleep(_backoff(policy, self.attempt))
             self.attempt += 1

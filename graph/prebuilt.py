@@ -84,6 +84,11 @@ class ToolNode(Runnable[Any, Any]):
         self._handled = _handled_by(handle_tool_errors)
         self._injections = {each.name: injections_of(each) for each in made}
 
+    @property
+    def only_blocks(self) -> bool:
+        """Whether all its tools are plain functions, which go on running when `ainvoke` is cancelled."""
+        return all(getattr(each, "coroutine", True) is None for each in self.tools_by_name.values())
+
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         requests = self._requests(input, config)
         if len(requests) == 1:
