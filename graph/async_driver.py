@@ -122,11 +122,25 @@ class AsyncDriver:
                 yield chunk
                 self._chunks.task_done()
         except BaseException:
-            task.cancel()
-            await asyncio.wait([task])
-            if not task.cancelled():
-                task.result()
+            await _cancel(task)
             raise
+        task.result()
+
+    async def complete(self, run: Coroutine[Any, Any, T]) -> T:
+        """Run `run` as a task, which winds up even if its caller is cancelled again and again."""
+        task = self._loop.create_task(run)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            await _cancel(task)
+            raise
+        return task.result()
+
+
+async def _cancel(task: asyncio.Task[Any]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+    if not task.cancelled():
         task.result()
 
 

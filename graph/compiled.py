@@ -93,7 +93,8 @@ class CompiledStateGraph(RunnableMethods, Generic[StateT, ContextT, InputT, Outp
         if stream_mode != "values":
             chunks = self.astream(input, config, stream_mode=stream_mode, **self._for_output(options))
             return [chunk async for chunk in chunks]
-        return await launch(self, config, _async_driver(), [], self._for_output(options)).main(input)
+        driver = _async_driver()
+        return await driver.complete(launch(self, config, driver, [], self._for_output(options)).main(input))
 
     def _for_output(self, options: RunOptions) -> RunOptions:
         if options.get("output_keys") is None:

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 
+import anyio
 import pytest
 from langchain_core.messages import AIMessage
 
@@ -20,13 +21,12 @@ class Payment:
         self.entered.set()
         self.released.wait(5)
 
-    async def cancel(self, graph, input, times=1):
+    async def cancel(self, graph, input):
         await graph.ainvoke(input, head())
         run = asyncio.create_task(graph.ainvoke(Command(resume="first"), head()))
         await asyncio.to_thread(self.entered.wait, 5)
-        for _ in range(times):
-            run.cancel()
-            await asyncio.sleep(0.02)
+        run.cancel()
+        await asyncio.sleep(0.02)
         self.released.set()
         with pytest.raises(asyncio.CancelledError):
             await run
@@ -45,3 +45,25 @@ def test_an_approved_plain_function_that_outlives_a_cancellation_runs_once(store
     asyncio.run(payment.cancel(graph, {"messages": [call]}))
     graph.invoke(Command(resume="second"), head())
     assert (payment.paid, graph.get_state(head()).next) == (["first"], ())
+
+
+def test_a_cancel_scope_which_cancels_every_await_still_frees_the_answer(store):
+    """That is how Starlette ends the handler of a client that has gone."""
+
+    async def scenario():
+        scope = anyio.CancelScope()
+
+        async def slow(state):
+            if (reply := interrupt("q")) == "first":
+                scope.cancel()
+                await asyncio.Event().wait()
+            return {"note": reply}
+
+        graph = line(slow=slow).compile(checkpointer=store)
+        await graph.ainvoke({}, head())
+        with scope:
+            await graph.ainvoke(Command(resume="first"), head())
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+        return await graph.ainvoke(Command(resume="second"), head())
+
+    assert asyncio.run(scenario())["note"] == "second"
