@@ -73,8 +73,9 @@ def open_nested(run: Run, input: Any, caller: Job, call: str) -> bool:
     if recorder is not None and (caller.is_repeat or (persistent and path in known)):
         assert outer.at is not None
         recorder.writer.flush()
-        if caller.is_repeat and (unfinished := find_call(recorder.thread, outer.at, call)):
-            cursor.load(unfinished)
+        earlier = find_call(recorder.thread, outer.at, call) if caller.is_repeat else None
+        if earlier is not None and (earlier.commit.next or not _wants_another_result(run, caller)):
+            cursor.load(earlier)
             cursor.catch_up()
             run.limit_steps()
             return True
@@ -84,6 +85,14 @@ def open_nested(run: Run, input: Any, caller: Job, call: str) -> bool:
     cursor.subgraphs = {name: id for name, id in known.items() if name.startswith(path + "|")}
     cursor.agenda.caller = call if persistent else None
     return _take_input(run, _read_input(run, input))
+
+
+def _wants_another_result(run: Run, caller: Job) -> bool:
+    """A retry runs a finished subgraph anew, unless that would repeat an effect or a question."""
+    if caller.attempt == 1 or caller.root.record.asked:
+        return False
+    graphs = [run.app, *(graph for _, graph in run.app.get_subgraphs(recurse=True))]
+    return not any(graph.program.has_effects for graph in graphs)
 
 
 def read_from_caller(cursor: Cursor, value: Any, *, as_input: bool, copy: bool = True) -> Result:

@@ -1,6 +1,6 @@
 import pytest
 
-from elsewhen.graph import START, Command, Send, StateGraph, interrupt
+from elsewhen.graph import START, Command, RetryPolicy, Send, StateGraph, interrupt
 from tests.graph.rules.graphs import Trail, ask, before, fan, head, line, mark
 
 from .support import answer, asked, events, ids
@@ -158,3 +158,22 @@ def test_a_call_that_names_its_own_thread_stands_alone(store):
     other, config = line(a=mark("a")).compile(checkpointer=store), {"configurable": {"thread_id": "other"}}
     line(call=lambda state: other.invoke({}, config)).compile(checkpointer=store).invoke({}, head())
     assert other.get_state(config).values == {"trail": ["a"]}
+
+
+@pytest.mark.parametrize(("effects", "expected"), [(None, 2), ("e-mails", 1)])
+def test_a_retry_runs_a_finished_subgraph_anew_unless_it_has_effects(store, effects, expected):
+    calls, seen = [], []
+    builder = StateGraph(Trail).add_node(
+        "a", lambda s: calls.append(1) or {"note": len(calls)}, effects=effects
+    )
+    child = builder.add_edge(START, "a").compile()
+
+    def picky(state):
+        seen.append(child.invoke({})["note"])
+        if len(seen) == 1:
+            raise ConnectionError("not good enough")
+
+    builder = line(picky=picky)
+    builder.set_node_defaults(retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    builder.compile(checkpointer=store).invoke({}, head())
+    assert seen == [1, expected]
