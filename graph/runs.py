@@ -290,7 +290,7 @@ class Run:
         elif self.caller is None and self.cursor.recorder and self.cursor.at:
             before = None if streams.shows_live_values else self.warm
             thread = self.cursor.recorder.thread
-            values = keep(self.program, thread, self.cursor.at, state, before, bool(streams.modes))
+            values = keep(self.program, thread, self.cursor.at, state, before)
         shown = self.program.present(values, streams.keys) if self._has_output or interrupts else None
         return with_interrupts(shown, interrupts or ())
 

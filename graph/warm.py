@@ -59,12 +59,11 @@ def take(program: Program, thread: Thread, at: Checkpoint) -> Warm:
 
 
 def keep(
-    program: Program, thread: Thread, at: Checkpoint, state: State, before: Warm | None, streamed: bool
+    program: Program, thread: Thread, at: Checkpoint, state: State, before: Warm | None
 ) -> dict[str, Any]:
     """Keep the final state of a run, and return the values to give its caller.
 
     `before` is what the run started from, or None if its caller has seen the live values already.
-    If the run was `streamed`, its caller has seen the items that it added.
     """
     values, private, public, size = state.values.copy(), {}, {}, 0
     for key, tracker in state.trackers.items():
@@ -73,7 +72,7 @@ def keep(
             private[key] = tracker
         elif type(tracker.value) is list:
             shown = before.public.get(key) if before else None
-            if shown is not None and _catch_up(program, shown, tracker, streamed):
+            if shown is not None and _catch_up(program, shown, tracker):
                 private[key], public[key], values[key] = tracker, shown, shown.value.copy()
             else:
                 public[key] = tracker
@@ -87,15 +86,16 @@ def keep(
     return values
 
 
-def _catch_up(program: Program, shown: Tracker, live: Tracker, streamed: bool) -> bool:
-    """Give `shown` the items that `live` has gained. False if they differ in any other way."""
+def _catch_up(program: Program, shown: Tracker, live: Tracker) -> bool:
+    """Give `shown` the items that `live` has gained. False if they differ in any other way.
+
+    `live` keeps copies, since a stream's reader, another key or a node's own module may hold those items.
+    """
     if live.blob.tail_after(shown.blob) is None:
         return False
     known = len(shown.value)
     added = live.value[known:]
-    copies = duplicate(program, added)
-    if shown.update(shown.value + (added if streamed else copies), live.blob):
+    if shown.update(shown.value + added, live.blob):
         return False
-    if streamed:
-        live.update(live.value[:known] + copies, live.blob)
+    live.update(live.value[:known] + duplicate(program, added), live.blob)
     return True
