@@ -51,8 +51,11 @@ class Caches:
     def __init__(self) -> None:
         self.records: Cache[bytes, Record] = Cache(24 << 20)
         self.blobs: Cache[tuple[bytes, int], Blob] = Cache(48 << 20)
+        self.derived: dict[str, Any] = {}
+        """What users of the store have made of its data, which must go when that is erased."""
 
     def clear(self) -> None:
+        self.derived.clear()
         self.records.clear()
         self.blobs.clear()
 

@@ -9,11 +9,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import attrs
 
-from elsewhen.eventstore import NOTHING, Checkpoint, Store, Thread, Tracker
+from elsewhen.eventstore import NOTHING, Checkpoint, Thread, Tracker
 
 from .program import Program
 from .state import State, duplicate
@@ -39,7 +38,10 @@ class _Shelf:
         self.lock = threading.Lock()
 
 
-_shelves: WeakKeyDictionary[Store, _Shelf] = WeakKeyDictionary()
+def _shelf(thread: Thread) -> _Shelf:
+    derived = thread.store.caches.derived
+    shelf: _Shelf = derived.get(__name__) or derived.setdefault(__name__, _Shelf())
+    return shelf
 
 
 def _key(program: Program, thread: Thread, at: Checkpoint) -> tuple[Any, ...]:
@@ -48,8 +50,8 @@ def _key(program: Program, thread: Thread, at: Checkpoint) -> tuple[Any, ...]:
 
 def take(program: Program, thread: Thread, at: Checkpoint) -> Warm:
     """What is kept of `at`, for this run alone."""
-    shelf, found = _shelves.get(thread.store), None
-    if shelf is not None and shelf.lock.acquire(blocking=False):  # Never waiting makes it safe across fork().
+    shelf, found = _shelf(thread), None
+    if shelf.lock.acquire(blocking=False):  # Never waiting makes it safe across fork().
         found = shelf.entries.pop(_key(program, thread, at), None)
         shelf.size -= found.size if found else 0
         shelf.lock.release()
@@ -76,10 +78,11 @@ def keep(
                 private[key], public[key], values[key] = tracker, shown, shown.value.copy()
             else:
                 public[key] = tracker
-    shelf = _shelves.get(thread.store) or _shelves.setdefault(thread.store, _Shelf())
+    shelf = _shelf(thread)
     if size <= _MOST_BYTES and shelf.lock.acquire(blocking=False):
-        shelf.entries[_key(program, thread, at)] = Warm(at, private, public, size)
-        shelf.size += size
+        warm = Warm(at, private, public, size)
+        if shelf.entries.setdefault(_key(program, thread, at), warm) is warm:
+            shelf.size += size
         while shelf.size > _MOST_BYTES or len(shelf.entries) > _MOST_THREADS:
             shelf.size -= shelf.entries.pop(next(iter(shelf.entries))).size
         shelf.lock.release()
