@@ -123,7 +123,7 @@ class Streams:
                     "name": job.task.node,
                     "error": None if isinstance(job.error, GraphInterrupt) else job.error,
                     "result": summary(self._program, job.result.shown) if job.result and job.finished else {},
-                    "interrupts": [attrs.asdict(one, recurse=False) for one in interrupts],
+                    "interrupts": [vars(one).copy() for one in interrupts],
                 }
                 self._emit_with_debug("tasks", "task_result", job.step, payload)
 
@@ -181,5 +181,5 @@ def _task_summary(task: PregelTask) -> dict[str, Any]:
         return described | {"error": task.error, "state": task.state}
     if task.result and task.name != START:
         described["result"] = task.result
-    interrupts = tuple(attrs.asdict(one, recurse=False) for one in task.interrupts)
+    interrupts = tuple(vars(one).copy() for one in task.interrupts)
     return described | {"interrupts": interrupts, "state": task.state}

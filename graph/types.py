@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeAlias
@@ -66,13 +67,13 @@ class Overwrite:
     value: Any
 
 
-@attrs.define
+@dataclasses.dataclass  # As LangGraph's is: web frameworks turn one into JSON, and fail on an attrs class.
 class Interrupt(Generic[AnswerT]):
     """A question that a node asked with `interrupt()`."""
 
     value: Any
     id: str = "placeholder-id"
-    response_schema: Any = attrs.field(default=None, kw_only=True)
+    response_schema: Any = dataclasses.field(default=None, kw_only=True)
 
 
 # These three are named tuples because LangGraph's are, and programs unpack them.

@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from elsewhen.eventstore import ConflictError, decode
 from elsewhen.graph import Command, UnknownInterruptError, interrupt, question_scope
@@ -164,3 +164,9 @@ def test_a_question_is_stored_before_it_is_yielded(store, durability):
     stream = graph.stream({}, head(), durability=durability)
     assert "__interrupt__" in next(stream)
     assert questions(graph) == ["q"]
+
+
+def test_a_web_framework_can_turn_a_paused_result_into_json(store):
+    result = line(q=ask("q")).compile(checkpointer=store).invoke({}, head())
+    [question] = TypeAdapter(dict).dump_python(result, mode="json")["__interrupt__"]
+    assert question == {"value": "q", "id": ids(result)["q"], "response_schema": None}
