@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from elsewhen.eventstore import Checkpoint, Event, Store, Thread, did_you_mean
+from elsewhen.eventstore import Checkpoint, Event, Recorded, Store, Thread, did_you_mean
 
 from .agenda import Agenda, Parcel, Target, Task, merge_order
-from .branching import Fork, carry, is_live, rewind
+from .branching import Fork, carry, is_live, moved, rewind
 from .configs import config_at
 from .cursor import Cursor, Log, Recorder
 from .drivers import Driver
@@ -210,7 +210,22 @@ class Editor:
             agenda.tasks = [
                 task.renewed("" if task.parcel else ids.get(task.node, "")) for task in agenda.tasks
             ]
+        started = self._keep_effects(old, agenda)
         await self._commit(agenda.plus(result.goto), [edit_event(cursor, result, None, None, details)])
+        self._recorder.writer.record([moved(effect, cursor.at) for effect in started], cursor.at)
+
+    def _keep_effects(self, old: Agenda, new: Agenda) -> list[Recorded]:
+        """A node that waits for an answer goes on with the effect that it has started, under the same key."""
+        successors, started = {task.node: task for task in new.tasks if not task.parcel}, []
+        for task in old.tasks:
+            record = self._cursor.progress[task.id]
+            if task.parcel or task.node not in successors or record.error or record.result or record.claimed:
+                continue
+            for effect in (one for one in record.events if one.event.details.get("key") == task.key):
+                if record.questions or "carried" in effect.event.details:
+                    successors[task.node].id, successors[task.node].key = task.id, task.key
+                    started.append(effect)
+        return started
 
     async def _stand_in(self, updates: list[StateUpdate]) -> None:
         """Act as nodes. If they are among those of a step, the rest of that step stays as it is."""

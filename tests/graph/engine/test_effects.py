@@ -123,3 +123,13 @@ def test_a_plan_needs_no_graph_and_knows_an_end(store):
     thread = store.thread("t")
     assert plan(thread, thread.head().parent()).nodes == ("a",)
     assert "Nothing would run" in str(plan(thread, thread.head()))
+
+
+def test_editing_before_approving_is_no_repeat(store):
+    graph = mailing(keys := [], ask("send")).compile(checkpointer=store)
+    graph.invoke({}, head())
+    for note in "ab":
+        edited = graph.update_state(head(), {"note": note})
+    assert answer(graph, "yes")["trail"][-1] == "send=yes"
+    assert (len(set(keys)), len(events(store, "effect"))) == (1, 1)
+    assert "repeat" in asked(graph.invoke(None, edited))[0]
