@@ -44,6 +44,8 @@ def record_answers(cursor: Cursor, answers: dict[str | None, Blob], named: bool)
         )
     if None in answers:
         replies = [(_intended(recorder.thread, progress, named), answers[None])]
+        if replies[0][0] is None:
+            _refuse_if_ambiguous(recorder.thread, cursor.at, progress)
     else:
         replies = [(_asked(progress, id), blob) for id, blob in answers.items()]
         replies = [reply for reply in replies if progress.children or not _is_repetition(progress, *reply)]
@@ -101,6 +103,23 @@ def _intended(thread: Thread, progress: Progress, named: bool) -> Event | None:
         not progress.children and not _earlier(progress, question) and _is_stale(thread, progress, question)
     )
     return None if edited_since else question
+
+
+def _refuse_if_ambiguous(thread: Thread, at: Checkpoint, progress: Progress) -> None:
+    """After an edit the step starts over, and its first question may not be the one that was shown last."""
+    if any(record.asked for record in progress.tasks.values()):
+        return
+    while at.commit.source == "update" and (parent := at.parent()):
+        records = Progress.of(thread, parent).tasks.values()
+        questions = [one for record in records for one in record.asked.values() if one.node in at.commit.next]
+        if len(questions) > 1:
+            raise UnknownInterruptError(
+                f"an edit started over a step that had asked {len(questions)} questions, so this answer "
+                "could reach the wrong one. invoke(None, config) asks them again."
+            )
+        if questions:
+            return
+        at = parent
 
 
 def _origin(thread: Thread, question: Event) -> Checkpoint | None:

@@ -170,3 +170,16 @@ def test_a_web_framework_can_turn_a_paused_result_into_json(store):
     result = line(q=ask("q")).compile(checkpointer=store).invoke({}, head())
     [question] = TypeAdapter(dict).dump_python(result, mode="json")["__interrupt__"]
     assert question == {"value": "q", "id": ids(result)["q"], "response_schema": None}
+
+
+def test_after_an_edit_an_answer_cannot_slip_to_an_earlier_question(store):
+    builder = line(form=lambda state: {"note": [interrupt("name"), interrupt("age")]})
+    graph = builder.compile(checkpointer=store)
+    graph.invoke({}, head())
+    answer(graph, "Al")
+    graph.update_state(head(), {"note": 1})
+    with pytest.raises(UnknownInterruptError, match="asks them again"):
+        answer(graph, 30)
+    assert asked(graph.invoke(None, head())) == ["name"]
+    answer(graph, "Al")
+    assert answer(graph, 30)["note"] == ["Al", 30]
