@@ -135,7 +135,8 @@ class _Reader:
             yield function.__globals__.get("__name__"), code.co_qualname
             yield [value for value in closure_of(function).values() if callable(value)]  # A decorator's.
             return
-        scratch = set(_written_by(code))
+        variables = function.__globals__ | closure_of(function)
+        scratch = {name for name in _written_by(code) if not self._has_own_methods(variables.get(name))}
         names = [name for name in dict.fromkeys(names_in(code)) if name not in scratch]
         defaults = function.__defaults__ or ()
         parameters = reversed(code.co_varnames[: code.co_argcount])
@@ -148,6 +149,12 @@ class _Reader:
                 self.bindings.append((functools.partial(getattr, cell, "cell_contents"), value))
                 yield from self._variable(value, names)
         yield from self._variables(function.__globals__, names)
+
+    def _has_own_methods(self, value: Any) -> bool:
+        """Whether its `add` or `update` is code to read, where a container's only stores data."""
+        if isinstance(value, ModuleType | type):
+            return True
+        return self._owns(type(value)) and not _MUTATORS.isdisjoint(vars(type(value)))
 
     def _variables(self, namespace: Mapping[str, Any], names: list[str]) -> Iterator[Any]:
         for name in names:

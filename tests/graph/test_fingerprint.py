@@ -139,3 +139,8 @@ def test_shape_follows_edges_and_not_code_or_order():
         return shape_fingerprint(builder.add_edge(START, first).compile().blueprint)
 
     assert shape("ab", lambda s: 1, "a") == shape("ba", lambda s: 2, "a") != shape("ab", lambda s: 1, "b")
+
+
+def test_reads_a_helper_that_is_named_like_a_containers_method():
+    program = "class Fees:\n  def add(self, x): return x + 1\nfees = Fees()\nnode = lambda s: fees.add(s)"
+    assert fingerprint(program) != fingerprint(program.replace("1", "2"))
