@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType, UnionType
 from typing import Any, Literal
 
+import attrs
+
 from elsewhen.eventstore import require_extra
 
 from .blueprint import Action, Blueprint
@@ -55,7 +57,7 @@ def with_timeout(action: Action, node: str, seconds: float | None) -> Action:
                 raise NodeTimeoutError(node, seconds) from error
             raise
 
-    return Action(action.source, None, limited, action.wants)
+    return attrs.evolve(action, call=None, acall=limited)
 
 
 def name_of(source: Any) -> str:

@@ -21,6 +21,8 @@ class Action:
     acall: Callable[..., Awaitable[Any]] | None
     wants: tuple[str, ...] = ()
     """The keyword arguments it takes after its input, among `config`, `writer`, `runtime` and `store`."""
+    input_class: Any = None
+    """The class that builds its input, whose defaults and methods count as its code."""
 
 
 @attrs.frozen(eq=False)

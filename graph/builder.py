@@ -90,10 +90,12 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         if effects is not None and not (isinstance(effects, str) and effects.strip()):
             raise TypeError(f'effects must be words, such as "e-mails the broker", not {effects!r}')
         self._timeouts[name] = _seconds(timeout)
+        called = actions.action_of(source)
+        input = self._schema(input_schema or actions.input_class(source) or self.state_schema)
         self.nodes[name] = Node(
             name,
-            actions.action_of(source),
-            self._schema(input_schema or actions.input_class(source) or self.state_schema),
+            attrs.evolve(called, input_class=input.type) if input.construct else called,
+            input,
             retry=_policies(retry_policy),
             defer=defer,
             effects=effects,

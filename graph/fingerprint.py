@@ -55,6 +55,7 @@ def code_fingerprint(action: Action) -> str:
     reader.feed(sys.implementation.cache_tag)
     try:
         reader.read(action.source)
+        reader.read(action.input_class)
     except Exception:
         # Too large, too deep or unwilling to be read: it must match nothing, and must not fail the run.
         reader.feed(os.urandom(16))
@@ -178,6 +179,7 @@ class _Reader:
             yield cls.__bases__
             yield [(name, part) for name, part in vars(cls).items() if _is_written_by_hand(name, part)]
             yield [(name, info.description) for name, info in getattr(cls, "model_fields", {}).items()]
+            yield list(_defaults(cls))
             yield list(vars(cls).get("__annotations__", ()))
 
     def _instance(self, value: Any) -> Iterator[Any]:
@@ -221,6 +223,13 @@ def _is_written_by_hand(name: str, part: Any) -> bool:
     if isinstance(part, FunctionType):
         return not name.startswith("__") or not part.__code__.co_filename.startswith("<")
     return name == "__doc__" or not name.startswith(("__", "_abc_"))
+
+
+def _defaults(cls: type) -> Iterator[Any]:
+    fields = getattr(cls, "model_fields", None) or getattr(cls, "__dataclass_fields__", {})
+    yield from ((field.default, field.default_factory) for field in fields.values())
+    for field in attrs.fields(cls) if attrs.has(cls) else ():
+        yield getattr(field.default, "factory", field.default)
 
 
 def _graph(blueprint: Blueprint) -> Iterator[Any]:

@@ -1,5 +1,8 @@
+import dataclasses
 from typing import TypedDict
 
+import attrs
+import pydantic
 import pytest
 
 from elsewhen.graph import END, START, Send, StateGraph
@@ -96,3 +99,24 @@ def test_a_reused_effect_neither_fires_nor_pauses(store):
     )
     graph.invoke({}, head())
     assert graph.invoke(None, before(graph, "send"), reuse=True) == {"trail": calls} == {"trail": ["send"]}
+
+
+@pytest.mark.parametrize(
+    ("base", "decorate"),
+    [(pydantic.BaseModel, lambda cls: cls), (object, dataclasses.dataclass), (object, attrs.define)],
+)
+def test_another_default_in_the_state_class_is_another_input(store, base, decorate):
+    calls = []
+
+    def pricing_at(default):
+        @decorate
+        class Priced(base):
+            rate: float = default
+            total: float = 0
+
+        return line(Priced, a=lambda s: calls.append(1) or {"total": 10 * s.rate}).compile(checkpointer=store)
+
+    pricing_at(1).invoke({"total": 0}, head())
+    start = before(pricing_at(1), "a")
+    assert [pricing_at(rate).invoke(None, start, reuse=True)["total"] for rate in (1, 2)] == [10, 20]
+    assert len(calls) == 2
