@@ -39,7 +39,10 @@ _MUTATORS = frozenset(
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_ATTR")
 
 _Binding = tuple[Callable[[], Any], Any]
-_known: weakref.WeakKeyDictionary[Action, tuple[str, list[_Binding]]] = weakref.WeakKeyDictionary()
+_Held = tuple[Any, list[Any]]
+_known: weakref.WeakKeyDictionary[Action, tuple[str, list[_Binding], list[_Held]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def code_fingerprint(action: Action) -> str:
@@ -59,8 +62,20 @@ def code_fingerprint(action: Action) -> str:
     except Exception:
         # Too large, too deep or unwilling to be read: it must match nothing, and must not fail the run.
         reader.feed(os.urandom(16))
-    known = _known[action] = (f"{_VERSION}:{reader.hasher.hexdigest(12)}", reader.bindings)
+    known = _known[action] = (f"{_VERSION}:{reader.hasher.hexdigest(12)}", reader.bindings, reader.held)
     return known[0]
+
+
+def notice_edits(action: Action) -> None:
+    """Forget a fingerprint if a dict or list that it read has been edited. Too slow for every step."""
+    for container, before in _known[action][2] if action in _known else ():
+        if list(map(id, _contents(container))) != list(map(id, before)):
+            _known.pop(action, None)
+            return
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
 def shape_fingerprint(blueprint: Blueprint) -> str:
@@ -87,6 +102,7 @@ class _Reader:
     """The node's own top-level package, which counts as the user's code wherever it is installed."""
     hasher: blake3 = attrs.Factory(blake3)
     bindings: list[_Binding] = attrs.Factory(list)
+    held: list[_Held] = attrs.Factory(list)
     seen: dict[int, Any] = attrs.Factory(dict)
     budget: int = _MAX_VALUES
 
@@ -105,6 +121,8 @@ class _Reader:
             return
         if not isinstance(value, tuple | frozenset):  # Whether equal constants are one object varies.
             self.seen[id(value)] = value
+        if isinstance(value, dict | list):
+            self.held.append((value, _contents(value)))
         for part in self._parts(value):
             self.read(part)
         self.feed("end")

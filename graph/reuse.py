@@ -11,10 +11,11 @@ from blake3 import blake3
 
 from elsewhen.eventstore import Blob, Recorded, StoreError, Thread, encode
 
-from .fingerprint import code_fingerprint
+from .fingerprint import code_fingerprint, notice_edits
 from .results import stored_result
 
 if TYPE_CHECKING:
+    from .blueprint import Node
     from .jobs import Job
 
 _UNKNOWN = "unknown"
@@ -36,6 +37,7 @@ class Memory:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._checked: set[Node] = set()
         self._by_code: dict[Hashable, list[Recorded]] | None = None
         self._by_input: dict[Hashable, dict[Hashable, list[Recorded]]] = {}
 
@@ -45,6 +47,9 @@ class Memory:
             if recorder is None or job.result or job.node is None or run.context_digest == _UNKNOWN:
                 continue
             assert run.cursor.at is not None
+            if job.node not in self._checked:
+                notice_edits(job.node.action)
+                self._checked.add(job.node)
             code = (job.task.node, code_fingerprint(job.node.action), run.context_digest)
             parcel = job.task.parcel
             input = _signature(

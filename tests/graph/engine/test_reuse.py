@@ -120,3 +120,11 @@ def test_another_default_in_the_state_class_is_another_input(store, base, decora
     start = before(pricing_at(1), "a")
     assert [pricing_at(rate).invoke(None, start, reuse=True)["total"] for rate in (1, 2)] == [10, 20]
     assert len(calls) == 2
+
+
+def test_a_prompt_that_was_edited_in_its_dict_is_other_code(store):
+    prompts = {"greeting": "Hello"}
+    graph = line(a=lambda state: {"note": prompts["greeting"]}).compile(checkpointer=store)
+    graph.invoke({}, head())
+    prompts["greeting"] = "Good day"
+    assert graph.invoke(None, before(graph, "a"), reuse=True)["note"] == "Good day"
