@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .blueprint import Action
 from .drivers import POOL_WIDTH, SyncDriver, T, finish
@@ -15,6 +17,14 @@ from .jobs import Job
 
 _ON_A_THREAD = SyncDriver()
 _END = object()
+_store_pools: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
+
+
+def _store_pool(loop: asyncio.AbstractEventLoop) -> ThreadPoolExecutor:
+    """Not the loop's own, in which a few slow nodes would hold up every other run's commits."""
+    if (pool := _store_pools.get(loop)) is None:
+        pool = _store_pools[loop] = ThreadPoolExecutor(POOL_WIDTH, "elsewhen-store")
+    return pool
 
 
 class AsyncDriver:
@@ -32,7 +42,7 @@ class AsyncDriver:
     async def blocking(self, function: Callable[..., T], /, *arguments: Any) -> T:
         if not self.store_waits:
             return function(*arguments)
-        future = self._loop.run_in_executor(None, function, *arguments)
+        future = self._loop.run_in_executor(_store_pool(self._loop), function, *arguments)
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -201,3 +202,19 @@ def test_an_async_node_in_a_sync_run_says_what_to_do():
 
     with pytest.raises(TypeError, match="ainvoke"):
         line(a=node).compile().invoke({})
+
+
+def test_the_store_does_not_wait_for_threads_that_plain_nodes_hold(store):
+    entered, released = threading.Event(), threading.Event()
+    graph = line(slow=lambda state: entered.set() or {"note": released.wait(5)}).compile(checkpointer=store)
+
+    async def scenario():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        run = asyncio.create_task(graph.ainvoke({}, head()))
+        while not entered.is_set():
+            await asyncio.sleep(0.001)
+        await graph.aget_state(head())
+        released.set()
+        return await run
+
+    assert asyncio.run(scenario())["note"] is True
