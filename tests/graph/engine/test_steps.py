@@ -13,6 +13,7 @@ from elsewhen.graph import (
     Command,
     EmptyInputError,
     GraphRecursionError,
+    InMemorySaver,
     InvalidUpdateError,
     Overwrite,
     RemainingSteps,
@@ -263,3 +264,10 @@ def test_importing_the_engine_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert {"asyncio", "pydantic", "langchain_core", "langgraph"}.isdisjoint(loaded)
+
+
+def test_a_deleted_thread_starts_afresh():
+    graph = line(a=mark("a")).compile(checkpointer=InMemorySaver())
+    for _ in range(2):
+        graph.checkpointer.delete_thread("t")
+        assert graph.invoke({}, head())["trail"] == ["a"]
