@@ -108,9 +108,10 @@ def plan(thread: Thread, checkpoint: Checkpoint) -> Plan:
     events = [event for at in (*ran, line[-1]) for event in turn.events(at)]
     repeats = [event for firings in turn.repeats(root, afresh=True).values() for event in firings]
     if checkpoint is not root:
-        events, repeats = (
-            [e for e in some if e.time >= checkpoint.commit.time] for some in (events, repeats)
-        )
+        reached = checkpoint  # An edit is younger than all that followed the checkpoint which it changes.
+        while reached.commit.source in ("update", "fork") and (parent := reached.parent()):
+            reached = parent
+        events, repeats = ([e for e in some if e.time >= reached.commit.time] for some in (events, repeats))
     results = {(e.namespace, e.task): e for e in events if e.kind == "write" and e.node not in (START, None)}
     questions = {e.details.get("id", e.task): e for e in reversed(events) if e.kind == "question"}
     return Plan(

@@ -133,3 +133,11 @@ def test_editing_before_approving_is_no_repeat(store):
     assert answer(graph, "yes")["trail"][-1] == "send=yes"
     assert (len(set(keys)), len(events(store, "effect"))) == (1, 1)
     assert "repeat" in asked(graph.invoke(None, edited))[0]
+
+
+def test_a_plan_of_an_edit_inside_a_subgraph_names_the_effects(store):
+    graph = line(child=mailing([]).compile()).compile(checkpointer=store)
+    graph.invoke({}, head())
+    inner = graph.get_state(before(graph, "child")).tasks[0].state
+    edited = graph.update_state(before(graph, "review", inner), {"note": 1})
+    assert [effect.node for effect in graph.plan(edited).effects] == ["child|send"]
