@@ -49,7 +49,8 @@ class Caches:
     """What one store remembers of recent reads, across its threads."""
 
     def __init__(self) -> None:
-        self.records: Cache[bytes, Record] = Cache(24 << 20)
+        self.records: Cache[bytes, Record | bytes] = Cache(24 << 20)
+        """A row that was fetched ahead is parsed when it is needed."""
         self.blobs: Cache[tuple[bytes, int], Blob] = Cache(48 << 20)
         self.derived: dict[str, Any] = {}
         """What users of the store have made of its data, which must go when that is erased."""
@@ -99,8 +100,10 @@ class Pack:
     def record(self, position: int, ahead: int = 1) -> Record:
         """One record. If it must be fetched, up to `ahead - 1` before it are fetched with it."""
         key = self.record_key(position)
-        if (record := self.caches.records.get(key)) is not None:
-            return record
+        found = self.caches.records.get(key) or self._fetch(key, position, ahead)
+        return found if isinstance(found, Record) else self.parse(key, found)
+
+    def _fetch(self, key: bytes, position: int, ahead: int) -> bytes:
         if ahead == 1:
             row = self.view.get("records", key)
             page = [] if row is None else [(key, row)]
@@ -109,18 +112,15 @@ class Pack:
             page = self.view.scan("records", low, key + b"\0", ahead, True)
         if not page or page[0][0] != key:
             raise Gone(f"record {position} of the thread is not in the store")
-        try:
-            for earlier in page[1:]:
-                self.parse(*earlier)
-        except Damaged:
-            pass  # It is reported if it is needed.
-        return self.parse(*page[0])
+        for earlier, row in page[1:]:
+            self.caches.records.put(earlier, row, len(row) + 200)
+        return page[0][1]
 
     def parse(self, key: bytes, row: bytes) -> Record:
         body = expand(key, row)
         try:
-            record = Record(*unpack(body))
-            if tuple(map(type, record)) != (bytes, list, list):
+            entry, addresses, pieces = record = Record._make(unpack(body))
+            if type(entry) is not bytes or type(addresses) is not list or type(pieces) is not list:
                 raise TypeError("it is not an entry, addresses and pieces")
         except MALFORMED as error:
             raise Damaged(f"record {int.from_bytes(key[-5:])} of the thread is malformed") from error
@@ -145,7 +145,7 @@ class Pack:
             if not piece[1] < address:
                 raise ValueError("a delta's base must come before it")
             near = (address - piece[1]) >> SLOT_BITS < 8
-            address, ahead = piece[1], min(ahead + 3, 512) if near else 1
+            address, ahead = piece[1], min(ahead + 2, 256) if near else 1
 
     def load(self, id: bytes, address: int) -> Blob:
         """The value at `address`, checked against `id`."""
@@ -190,12 +190,13 @@ class Pack:
         cost = base.place.chain_cost if base.place else 0
         size, appended = base.size, []
         _check_growth(size, deltas)
-        while deltas and all(start == end == size for start, end, _ in deltas[-1]):
-            added = [insert for _, _, insert in deltas.pop()]
-            appended += added
-            grown = sum(map(len, added))
-            size, cost = size + grown, cost + RECORD_COST + grown
+        while deltas and deltas[-1] and deltas[-1][0][0] == deltas[-1][-1][1] == size:  # It only appends.
+            cost += RECORD_COST
+            for _, _, insert in deltas.pop():
+                appended.append(insert)
+                size += len(insert)
         tail: bytes | None = b"".join(appended)
+        cost += size - base.size
         blob = base.extended(tail) if tail else base.twin()
         if deltas:
             buffer, tail = bytearray(blob.data), None

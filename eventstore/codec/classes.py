@@ -7,7 +7,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterable
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -161,23 +161,31 @@ class Classes:
     """Classes to prefer when reading, such as those of a graph's schema."""
 
     def __init__(self, classes: Iterable[type] = ()) -> None:
-        self._named: dict[str, list[Layout]] = {}
-        for layout in filter(None, map(layout_if_any, dict.fromkeys(classes))):
-            self._named.setdefault(layout.name, []).append(layout)
+        self._classes = tuple(classes)
+        self._annotations: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, *annotations: Any) -> Classes:
         """The data classes and enums that are reachable from type annotations."""
+        classes = cls()
+        classes._annotations = annotations
+        return classes
+
+    @cached_property
+    def _named(self) -> dict[str, list[Layout]]:
+        """Found on first use: walking a chat's annotations takes as long as decoding 500 messages."""
         seen: dict[int, Any] = {}
-        pending = list(annotations)
+        pending = list(self._annotations)
         while pending:
             annotation = pending.pop()
             if id(annotation) not in seen:
                 seen[id(annotation)] = annotation
                 pending.extend(_annotations_within(annotation))
-        return cls(
-            found for found in seen.values() if isinstance(found, type) and not typing.get_origin(found)
-        )
+        reached = (one for one in seen.values() if isinstance(one, type) and not typing.get_origin(one))
+        named: dict[str, list[Layout]] = {}
+        for layout in filter(None, map(layout_if_any, dict.fromkeys([*self._classes, *reached]))):
+            named.setdefault(layout.name, []).append(layout)
+        return named
 
     def named(self, name: str) -> type | None:
         """The one class among these that a stored "module:qualified.name" means, if there is one."""

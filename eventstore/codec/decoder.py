@@ -169,7 +169,8 @@ class _Reading:
 
     def _builder(self, shape: Shape) -> Builder:
         try:
-            return _builder(self._classes.resolve(shape), shape)
+            classes = _NO_CLASSES if shape.name in messages.MESSAGE_NUMBERS else self._classes
+            return _builder(classes.resolve(shape), shape)
         except Unfit as unfit:
             reason = unfit.with_traceback(None)
             return lambda fields: self._stand_in(shape, fields, reason)

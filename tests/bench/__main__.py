@@ -53,4 +53,5 @@ def main():
         report.write(results, sections, ROOT / "docs")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import dataclasses
+import multiprocessing
 import operator
-import os
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Annotated, Any, TypedDict
 
 from . import peers
+from .harness import Side
 from .peers import config, english
 
 
@@ -96,30 +97,31 @@ def turns(side, count=200, threads=1, delta=True, engine="ours", saver=peers.sav
     assert len(result["messages"]) == 2 * count
 
 
-def after_restart(side, builder, input, engine="ours"):
-    """A graph on a thread that another process wrote, so that nothing of it is held here."""
-    if (child := os.fork()) == 0:
-        with side.exits:
-            builder.compile(checkpointer=peers.saver(side, engine)).invoke(input, config())
-        os._exit(0)
-    assert os.waitpid(child, 0)[1] == 0
-    app = builder.compile(checkpointer=peers.saver(side, engine))
+def _write_chat(ours, folder, options):
+    side = Side(ours, folder)
+    with side.exits:
+        chat(side, **options)
+
+
+def after_restart(side, engine="ours", **options):
+    """A graph on a chat that another process wrote, so that nothing of it is held here."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(_write_chat, side.ours, side.folder, {**options, "engine": engine}).result()
+    app = chatting(side, engine=engine, **options).compile(checkpointer=peers.saver(side, engine))
     app.get_state(config("another"))  # Imports and first-call set-up are not what is timed.
     return app
 
 
 def listing(side, count=300, values=False):
-    app = after_restart(side, chatting(side, count - 2, delta=True), {"messages": []})
+    app = after_restart(side, count=count - 2, delta=True)
     with side.timed():
-        found = [
-            (s.next, s.metadata, values and len(s.values["messages"]))
-            for s in app.get_state_history(config())
-        ]
+        history = app.get_state_history(config())
+        found = [(s.next, s.metadata, values and len(s.values["messages"])) for s in history]
     assert len(found) == count
 
 
 def cold_state(side, count=750, engine="ours"):
-    app = after_restart(side, chatting(side, count, engine=engine), {"messages": []}, engine)
+    app = after_restart(side, engine, count=count)
     with side.timed():
         assert len(app.get_state(config()).values["messages"]) == count
 
