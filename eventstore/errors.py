@@ -84,5 +84,6 @@ def require_extra(extra: str, *modules: str) -> None:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:
     """A hint that names the nearest of `known`, if any is near."""
-    near = difflib.get_close_matches(name, list(known), n=3, cutoff=0.5)
+    folded = {one.casefold(): one for one in known}
+    near = [folded[one] for one in difflib.get_close_matches(name.casefold(), folded, n=3, cutoff=0.5)]
     return f"Did you mean {' or '.join(map(repr, near))}?" if near else None

@@ -42,7 +42,10 @@ def add_messages(
 def preparer(reducer: object) -> Callable[[Any], Any] | None:
     """What to do to a write before it is recorded, so that its event and the state show the same ids."""
     function = reducer.func if isinstance(reducer, functools.partial) else reducer
-    return _prepare if getattr(function, "__name__", None) == "add_messages" else None
+    if getattr(function, "__name__", None) != "add_messages":
+        return None
+    _langchain().convert_to_messages([])  # Imports the classes, without which stored messages are inert.
+    return _prepare
 
 
 def as_shown(given: Any, prepared: Any) -> Any:

@@ -74,9 +74,10 @@ class Plan:
         if self.steps:
             tokens = self.input_tokens + self.output_tokens
             cost = f"{self.seconds:.3g} s" + (f" and {tokens:,} model tokens" if tokens else "")
+            took = f"They took {cost}. " if self.seconds else ""  # LangGraph's engine records no times.
             lines = [
                 f"Running from here executes the nodes again. Last time these ran: {_listed(self.nodes)}.",
-                f"They took {cost}. The outcome may differ this time; the original is kept.",
+                f"{took}The outcome may differ this time; the original is kept.",
             ]
         else:
             lines = [

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from typing import Annotated, TypedDict
 
 import pytest
@@ -64,3 +66,18 @@ def test_ids_are_the_same_in_the_write_the_state_and_a_replay(store):
     _, asked, start = app.get_state_history(config)
     assert asked.tasks[0].result == {"messages": [answer]}
     assert app.invoke(None, start.config)["messages"][0] == question
+
+
+def test_a_chat_goes_on_in_a_process_that_never_imports_a_message_class(tmp_path):
+    script = """
+import sys
+from typing import Annotated, TypedDict
+from elsewhen.eventstore import Store
+from elsewhen.graph import START, StateGraph, add_messages
+
+builder = StateGraph(TypedDict("Chat", {"messages": Annotated[list, add_messages]}))
+builder.add_node("reply", lambda state: {"messages": [("ai", "hello")]}).add_edge(START, "reply")
+app = builder.compile(checkpointer=Store.open(sys.argv[1]))
+print(len(app.invoke({"messages": ["hi"]}, {"configurable": {"thread_id": "t"}})["messages"]))
+"""
+    assert [int(subprocess.check_output([sys.executable, "-c", script, tmp_path])) for _ in "12"] == [2, 4]
