@@ -17,6 +17,8 @@ REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 """As the id of a `RemoveMessage`: drop everything before it."""
 
 _id_of = operator.attrgetter("id")
+_WHOLE: set[type] = set()
+"""Classes known to be messages and no chunks. `isinstance` is slow on pydantic's."""
 
 
 def add_messages(
@@ -33,7 +35,8 @@ def add_messages(
         return functools.partial(add_messages, format=format)
     if left is None or right is None:
         raise ValueError("add_messages needs both the old messages and the new ones, and got None for one")
-    merged = _merge(*_with_ids(left), _as_messages(right))
+    new = _as_messages(right)
+    merged = left + new if _only_appends(left, new) else _merge(_as_messages(left), new)
     if format is None:
         return merged
     return _as_messages(_langchain().convert_to_openai_messages(merged, include_id=True))
@@ -76,33 +79,34 @@ def _prepare(value: Any) -> Any:
 
 
 def _as_message(item: Any) -> Any:
+    if type(item) in _WHOLE and item.id is not None:
+        return item
     messages = _langchain()
     if not isinstance(item, messages.BaseMessage):
         [item] = messages.convert_to_messages([item])
     if item.id is None:
         item.id = new_message_id()
-    return messages.message_chunk_to_message(item)
+    whole = messages.message_chunk_to_message(item)
+    _WHOLE.add(type(whole))
+    return whole
 
 
 def _as_messages(value: Any) -> list[Any]:
     return [_as_message(item) for item in (value if isinstance(value, list) else [value])]
 
 
-def _with_ids(value: Any) -> tuple[list[Any], set[str]]:
-    """The old messages and their ids. They nearly always are messages already, so that is tried first."""
-    try:
-        if isinstance(value, list) and None not in (ids := set(map(_id_of, value))):
-            return value, ids
-    except AttributeError:
-        pass
-    return _with_ids(_as_messages(value))
-
-
-def _merge(old: list[Any], known: set[str], new: list[Any]) -> list[Any]:
+def _only_appends(old: Any, new: list[Any]) -> bool:
+    """The usual case, in one pass: the old items are messages with ids, and none has a new one's."""
     removal = _langchain().RemoveMessage
-    fresh = {message.id for message in new if not isinstance(message, removal)}
-    if len(fresh) == len(new) and known.isdisjoint(fresh):
-        return old + new
+    fresh = {None, *(message.id for message in new if not isinstance(message, removal))}
+    try:
+        return isinstance(old, list) and len(fresh) > len(new) and fresh.isdisjoint(map(_id_of, old))
+    except AttributeError:
+        return False
+
+
+def _merge(old: list[Any], new: list[Any]) -> list[Any]:
+    removal = _langchain().RemoveMessage
     for index in reversed(range(len(new))):
         if new[index].id == REMOVE_ALL_MESSAGES:
             return new[index + 1 :]

@@ -48,7 +48,7 @@ def open_root(run: Run, input: Any) -> bool:
     chain = chain_to(thread, target)
     recorder.open(thread, chain[0])
     run.warm = warm.take(cursor.program, thread, chain[0])
-    cursor.load(run.warm.at, run.warm.private)
+    cursor.load(run.warm.at, run.warm.for_run())
     if input is not None and not isinstance(input, Command):
         return _take_input(run, _read_input(run, input))
     run.limit_steps()
@@ -133,6 +133,7 @@ def _take_input(run: Run, result: Result) -> bool:
     cursor.commit("input", Agenda([Task(START)], before.joins, before.deferred, caller=before.caller))
     job = Job(run, cursor.agenda.tasks[0], cursor.step + 1, result=result)
     job.conclude()
+    cursor.state.expect_input()
     cursor.record([job.log])
     run.jobs = [job]
     return False

@@ -13,7 +13,7 @@ from .errors import InvalidUpdateError
 from .messages import add_messages
 from .program import Program
 from .schema import Write
-from .types import Overwrite
+from .types import START, Overwrite
 
 _PURE_REDUCERS = (operator.add, operator.or_, operator.concat, add_messages, max, min)
 
@@ -37,6 +37,8 @@ class State:
         """Reducers' starting values that no commit holds yet."""
         self.merged = False
         """Whether the current step's writes are in `values`."""
+        self.unseen = False
+        """Whether none of the user's code sees the values between their loading and the next `seal`."""
         self._written: dict[str, bool] = {}
         self._followed: list[str] = []
         for key, field in program.fields.items():
@@ -69,6 +71,12 @@ class State:
                 blobs.append((key, encode(value, key)))
         return blobs
 
+    def expect_input(self) -> None:
+        """Taking in the input needs no scan for mutation, unless it calls the user's reducers or routers."""
+        program = self._program
+        pure = all(reducer in _PURE_REDUCERS for reducer in program.reducers.values())
+        self.unseen = pure and START not in program.branches
+
     def merge(self, writes: Iterable[Write]) -> None:
         self.merged = True
         self._written |= apply_writes(self._program, self.values, writes)
@@ -94,10 +102,10 @@ class State:
                     tracker = self.trackers[key] = Tracker(value, key)
                 else:
                     same = tracker.value is value
-                    if tracker.update(value) and not (same and self._explains(key)):
+                    if tracker.update(value, scan=not self.unseen) and not (same and self._explains(key)):
                         mutated.append((key, tracker.blob))
                 self.blobs[key] = tracker.blob
-        self.merged = False
+        self.merged = self.unseen = False
         self._written.clear()
         self._followed.clear()
         return mutated

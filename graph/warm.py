@@ -12,10 +12,10 @@ from typing import Any
 
 import attrs
 
-from elsewhen.eventstore import NOTHING, Checkpoint, Thread, Tracker
+from elsewhen.eventstore import NOTHING, Checkpoint, Thread, Tracker, decode, encode
 
 from .program import Program
-from .state import State, duplicate
+from .state import State
 
 _MOST_THREADS = 256
 _MOST_BYTES = 16 << 20
@@ -29,6 +29,13 @@ class Warm:
     private: Mapping[str, Tracker] = NOTHING
     public: Mapping[str, Tracker] = NOTHING
     size: int = 0
+
+    def for_run(self) -> dict[str, Tracker]:
+        """The private trackers, leaving a list's as it is now for `keep` to extend."""
+        return {
+            key: tracker.extended([], tracker.blob) if key in self.public else tracker
+            for key, tracker in self.private.items()
+        }
 
 
 class _Shelf:
@@ -57,7 +64,11 @@ def take(program: Program, thread: Thread, at: Checkpoint) -> Warm:
         shelf.lock.release()
     if found is None:
         return Warm(at)
-    return attrs.evolve(found, private={key: one for key, one in found.private.items() if one.intact()})
+    private = {key: tracker for key, tracker in found.private.items() if tracker.intact()}
+    for key in found.public.keys() - private.keys():
+        blob = found.public[key].blob
+        private[key] = Tracker(decode(blob, program.classes, strict=True), key, blob)
+    return Warm(found.at, private, found.public)
 
 
 def keep(
@@ -73,9 +84,9 @@ def keep(
         if type(tracker.value) in _IMMUTABLE:
             private[key] = tracker
         elif type(tracker.value) is list:
-            shown = before.public.get(key) if before else None
-            if shown is not None and _catch_up(program, shown, tracker):
-                private[key], public[key], values[key] = tracker, shown, shown.value.copy()
+            if before is not None and (both := _caught_up(program, before, tracker)):
+                private[key], public[key] = both
+                values[key] = public[key].value.copy()
             else:
                 public[key] = tracker
     shelf = _shelf(thread)
@@ -89,16 +100,14 @@ def keep(
     return values
 
 
-def _catch_up(program: Program, shown: Tracker, live: Tracker) -> bool:
-    """Give `shown` the items that `live` has gained. False if they differ in any other way.
+def _caught_up(program: Program, before: Warm, live: Tracker) -> tuple[Tracker, Tracker] | None:
+    """Both lists of `before`, with the items that `live` has gained. None if it differs in any other way.
 
-    `live` keeps copies, since a stream's reader, another key or a node's own module may hold those items.
+    The nodes' list gets copies, since a stream's reader, another key or a node's module may hold those items.
     """
-    if live.blob.tail_after(shown.blob) is None:
-        return False
-    known = len(shown.value)
-    added = live.value[known:]
-    if shown.update(shown.value + added, live.blob):
-        return False
-    live.update(live.value[:known] + duplicate(program, added), live.blob)
-    return True
+    shown = before.public.get(live.key)
+    if shown is None or (tail := live.blob.tail_after(shown.blob)) is None or not shown.intact():
+        return None
+    copies = decode(encode([]).extended(tail), program.classes, strict=True)
+    added = live.value[len(live.value) - len(copies) :]
+    return before.private[live.key].extended(copies, live.blob), shown.extended(added, live.blob)

@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,6 +19,7 @@ from . import PAGE_BYTES, Row, T, Table, Transaction, last_of_chain, lmdb_folder
 from .lmdb_folder import DATA, OpenFile
 
 _READER_CHECK_EVERY = 1000
+_RESERVE_EVERY = 32
 _DAMAGE = (
     lmdb.BadTxnError,
     lmdb.CorruptedError,
@@ -156,6 +158,8 @@ class _Database:
         if self._writes % _READER_CHECK_EVERY == 0:  # A killed reader would make the file grow forever.
             file.env.reader_check()
         with file.env.begin(write=True) as txn:
+            if self._writes % _RESERVE_EVERY == 0:
+                lmdb_folder.reserve(self.folder, file.env)
             transaction = _Transaction(txn, file.tables, chain)
             result = change(transaction)
             if transaction.deleted:
@@ -173,6 +177,13 @@ class _Database:
                 os.truncate(self.folder / DATA, lmdb_folder.used_bytes(file.env))
         except lmdb.MapResizedError:
             pass  # Another process has already grown into that space.
+
+    def close(self) -> None:
+        with self._writing:
+            if self._file is not None and self._writes >= _RESERVE_EVERY and self.is_current(self.folder):
+                with suppress(lmdb.Error, OSError):  # The reserve is only zeros.
+                    self._trim(self._file)
+            self.shut()
 
     def purge(self, source: Callable[[Table], Iterator[Row]]) -> None:
         with self._writing, self._reading:
@@ -235,7 +246,7 @@ class LmdbBackend:
             if database is not None:
                 database.users -= 1
                 if not database.users:
-                    database.shut()
+                    database.close()
 
 
 def explain(folder: Path, error: Exception) -> StoreError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from . import PAGE_BYTES, TABLES, Row, Table
 DATA, NEW, USERS = "store.mdb", "store.mdb.new", "users.lock"
 _EXPECTED = {DATA, NEW, USERS, f"{DATA}-lock", ".DS_Store", ".gitignore", ".gitkeep", "lost+found"}
 SMALLEST_MAP = 64 << 20
+_RESERVE = 512 << 10
 
 
 @attrs.frozen
@@ -89,6 +90,16 @@ def replace(folder: Path, file: OpenFile, rows: Callable[[Table], Iterator[Row]]
             _build(folder, rows, used_bytes(file.env) * 2 + SMALLEST_MAP)
         finally:
             file.env.close()  # Before anyone can open the new file with the same lock table.
+
+
+def reserve(folder: Path, env: lmdb.Environment) -> None:
+    """Write zeros ahead of the last page, as a commit that grows the file takes a fifth longer to sync.
+
+    Call it with the write lock held.
+    """
+    with suppress(OSError), os.fdopen(os.open(folder / DATA, os.O_WRONLY | os.O_APPEND), "ab") as data:
+        if data.tell() - used_bytes(env) < _RESERVE // 4:
+            data.write(bytes(_RESERVE))
 
 
 def used_bytes(env: lmdb.Environment) -> int:

@@ -127,7 +127,8 @@ def _imported_generic(name: str) -> type | None:
 
 def note_written(layout: Layout) -> None:
     """Let this process read back a class that is defined in a function."""
-    if _imported(layout.name) is not layout.cls:
+    layout.importable = layout.importable or _imported(layout.name) is layout.cls
+    if not layout.importable:
         _written[layout.name, None] = _written[layout.name, layout.shape.fields] = layout.cls
 
 

@@ -26,6 +26,8 @@ class Layout:
     """What the codec knows about one class."""
 
     kind: ClassVar[Kind]
+    importable = False
+    """Whether a module has been seen to hold the class under its name."""
 
     def __init__(self, cls: Any, name: str, declared: Mapping[str, Default | None]) -> None:
         self.cls, self.name, self.declared = cls, name, declared

@@ -29,11 +29,12 @@ class Tracker:
         """Whether `value` still encodes as `blob`."""
         return self._piece is None or self._piece.check() or not self._really_mutated()
 
-    def update(self, value: Any, blob: Blob | None = None) -> bool:
+    def update(self, value: Any, blob: Blob | None = None, *, scan: bool = True) -> bool:
         """Follow `value`, and return whether the value tracked until now was mutated in place.
 
         `blob` is the encoding of `value`, if the caller has just made it. `self.blob` stays the same object
         if its bytes do not change. After `UnstorableValue` the tracker is as it was.
+        Without `scan`, a mutation since the last scan is left for the next one to find.
         """
         is_same = value is self.value
         if self._piece is None and type(value) in IMMUTABLE:
@@ -41,7 +42,7 @@ class Tracker:
                 new = encode(value, self.key) if blob is None else blob
                 self.value, self.blob = value, new if new.data != self.blob.data else self.blob
             return False
-        clean = self._piece is None or self._piece.check()
+        clean = self._piece is None or (not scan and self._piece.clean) or self._piece.check()
         if clean and is_same:
             return False
         mutated = not clean and not is_same and self._really_mutated()
@@ -51,6 +52,19 @@ class Tracker:
             self.blob = new
             return mutated or is_same
         return mutated
+
+    def extended(self, items: list[Any], blob: Blob) -> Tracker:
+        """A tracker of a new list: the one last followed, then `items`. `blob` must be its encoding.
+
+        Nothing is scanned or encoded, so the new tracker still notices what was mutated before.
+        """
+        piece, tail = self._piece, blob.tail_after(self.blob)
+        if not isinstance(piece, Branch) or type(self.value) is not list or tail is None:
+            raise ValueError("only a list can be extended, and only by appending")
+        longer = Tracker(None, self.key, blob)
+        longer.value = piece.children + items
+        longer._piece = piece.extended(longer.value, tail)
+        return longer
 
     def _really_mutated(self) -> bool:
         """The scan also trips when an object gives way to its equal. Only the bytes can tell."""
