@@ -53,12 +53,13 @@ class Blob:
 
     @property
     def size(self) -> int:
-        self._loaded()
+        if self._buffer is None:
+            self._loaded()
         return self._size
 
     @property
     def data(self) -> bytes:
-        buffer = self._loaded()
+        buffer = self._buffer or self._loaded()
         return buffer if isinstance(buffer, bytes) else bytes(buffer[: self._size])
 
     def twin(self) -> Blob:

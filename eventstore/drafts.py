@@ -113,7 +113,7 @@ class Draft:
         """Store an event whose step started from `state`."""
         places, writes, attachments = [], [], None
         for key, blob in event.writes:
-            if not self.holds(blob.place):
+            if blob.place is None or not self.holds(blob.place):
                 # A write that is much smaller than the value will be merged into it, not replace it.
                 base = state.get(key) if blob.size > RECORD_COST else None
                 blob = self.blob(blob, base if base is not None and blob.size * 2 > base.size else None)

@@ -18,6 +18,7 @@ No user text is part of a key, because LMDB keeps deleted keys even through comp
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Literal, NamedTuple
@@ -148,12 +149,19 @@ def run_keys(names: Names, pack: Pack, run_id: str) -> tuple[bytes, bytes]:
 
 def checkpoint_prefix(pack: Pack, checkpoint_id: str) -> bytes:
     """Time-ordered ids are kept in order, so that a run's rows fill one page after another."""
-    if len(checkpoint_id) == 36 and checkpoint_id[14] == "6":
-        try:
-            return b"t" + pack.number + b"w" + bytes.fromhex(checkpoint_id.replace("-", ""))[:10]
-        except ValueError:
-            pass
+    if ordered := _time_ordered(checkpoint_id):
+        return b"t" + pack.number + ordered
     return named_key(pack, b"w\0", checkpoint_id)[:-3]
+
+
+@lru_cache(maxsize=64)  # Each id comes again as the next commit's parent.
+def _time_ordered(checkpoint_id: str) -> bytes | None:
+    if len(checkpoint_id) != 36 or checkpoint_id[14] != "6":
+        return None
+    try:
+        return b"w" + bytes.fromhex(checkpoint_id.replace("-", ""))[:10]
+    except ValueError:
+        return None
 
 
 def marks(
@@ -257,7 +265,9 @@ class ThreadIndex:
         summary.created = summary.created or time
         if kind in ("open", "commit", "events", "head"):
             summary.updated = time
-        if kind == "commit" and details:
+        if kind == "commit" and details and details["branch"] == summary.branch and summary.head_id:
+            summary.head_id, summary.head_address = objects[0], addresses[0]
+        elif kind == "commit" and details:
             self._move(details["branch"], Ref(details["branch"], "branch", objects[0], addresses[0]))
         elif kind == "ref":
             self._rename(details.get("was"), details["name"])

@@ -224,7 +224,7 @@ class Run:
                 batch = await driver.finished()
                 waiting -= len(batch)
                 ended += batch
-                if not waiting and all(job.finished and job.error is None for job in jobs):
+                if not waiting and all(map(_succeeded, jobs)):
                     return ended
                 batch, ended = ended, []
                 await self._set_aside(batch)
@@ -315,6 +315,10 @@ class Run:
 
 def _in_merge_order(jobs: list[Job]) -> list[Job]:
     return sorted(jobs, key=lambda job: merge_order(job.task))
+
+
+def _succeeded(job: Job) -> bool:
+    return job.error is None and job.finished
 
 
 def _among(jobs: Sequence[Job], nodes: All | Sequence[str]) -> bool:
