@@ -219,9 +219,11 @@ def share_decoded_values(monkeypatch):
 def miss_mutation(monkeypatch):
     """A tracker that trusts an object to be unchanged because it is the same object."""
     original = Tracker.update
-    monkeypatch.setattr(
-        Tracker, "update", lambda self, value, *args: value is not self.value and original(self, value, *args)
-    )
+
+    def update(self, value, *args, **options):
+        return value is not self.value and original(self, value, *args, **options)
+
+    monkeypatch.setattr(Tracker, "update", update)
 
 
 @pytest.mark.parametrize("plant", [share_decoded_values, miss_mutation])

@@ -95,7 +95,8 @@ def create_app(
         *(Route(one.path, one.bind(service, runner, access), methods=[one.method]) for one in ENDPOINTS),
         Route("/", lambda request: FileResponse(PAGE / "index.html")),
         Route("/openapi.json", lambda request: reply(description())),
-        Mount("/page", StaticFiles(directory=PAGE, check_dir=False)),
+        # An editable install is a tree of links.
+        Mount("/page", StaticFiles(directory=PAGE, follow_symlink=True)),
     ]
     middleware = [Middleware(_Guard, access)]
     if access.origins:

@@ -262,9 +262,8 @@ def test_many_forks_of_one_step_are_not_drawn_as_one_line(visit, store):
         app.update_state(before, {"value": n})
     page = visit(viewport={"width": 1000, "height": 900})
     expect(page.locator("#tree .chip")).to_have_count(13)
-    boxes = page.locator("#tree path[d*=C]").evaluate_all(
-        "paths => paths.map((path) => path.getBBox().height)"
-    )
+    # Found and measured in one call, since the tree may be drawn again between two.
+    boxes = page.evaluate("[...document.querySelectorAll('#tree path[d*=C]')].map((p) => p.getBBox().height)")
     assert sorted(boxes)[:-1] == [48] * 11  # One row each, beside the newest fork's line.
 
 
