@@ -17,6 +17,9 @@ from .types import START, Interrupt
 if TYPE_CHECKING:
     from .jobs import Job
 
+Firings = Mapping[str, list[Event]]
+"""The effects that a branch has started, by node path."""
+
 
 class Turn:
     """All that has followed from one input, and from the other inputs given at the same checkpoint."""
@@ -66,20 +69,41 @@ class Turn:
         """
         furthest: dict[str, list[Event]] = {}
         own: Counter[str] = Counter()
-        stack: list[tuple[Checkpoint, Mapping[str, list[Event]]]] = [(self.origin, {})]
+        stack: list[tuple[Checkpoint, _Past]] = [(self.origin, _Past({}, {}))]
         while stack:
-            here, before = stack.pop()
+            here, past = stack.pop()
+            before = past.firings
             started = list({e.details["key"]: e for e in self.events(here) if e.kind == "effect"}.values())
             after = _plus(before, started)
             for path, firings in (before if here is self.origin and self.has_origin else after).items():
                 furthest[path] = max(furthest.get(path, []), firings, key=len)
             if here.id == at.id:
                 own = Counter({path: len(firings) for path, firings in (before if afresh else after).items()})
-            stack += [(child, _plus(before, _completed(started, child))) for child in self.children(here)]
+            stack += [(child, past.on_to(child, here, started)) for child in self.children(here)]
         return {path: firings[own[path] :] for path, firings in furthest.items() if len(firings) > own[path]}
 
 
-def _plus(firings: Mapping[str, list[Event]], more: Sequence[Event]) -> Mapping[str, list[Event]]:
+@attrs.frozen
+class _Past:
+    firings: Firings
+    after_node: Mapping[str, Firings]
+    """What `firings` was when each node last finished."""
+
+    def on_to(self, child: Checkpoint, parent: Checkpoint, started: list[Event]) -> _Past:
+        """An edit as a node that has finished goes back to just after it, as a fork there would."""
+        firings = _plus(self.firings, _completed(started, child))
+        finished = parent.commit.next
+        if child.commit.source != "loop":
+            edits = (one.event for one in child.events() if one.event.kind == "edit")
+            finished = [event.node for event in edits if event.node]
+            earlier = (
+                self.after_node.get(node, firings) for node in finished if node not in parent.commit.next
+            )
+            firings = min(earlier, key=lambda some: sum(map(len, some.values())), default=firings)
+        return _Past(firings, {**self.after_node, **dict.fromkeys(finished, firings)})
+
+
+def _plus(firings: Firings, more: Sequence[Event]) -> Firings:
     if not more:
         return firings
     result = {path: list(events) for path, events in firings.items()}

@@ -58,6 +58,26 @@ def test_an_edit_before_the_first_firing_does_not_pause_but_a_second_fork_does(s
     assert len(keys) == 1
 
 
+@pytest.mark.parametrize("as_node", ["draft", "review"])
+def test_an_edit_at_the_head_that_goes_back_before_an_effect_pauses(store, as_node):
+    graph = mailing(keys := []).compile(checkpointer=store)
+    graph.invoke({}, head())
+    for sent in 1, 2:
+        edit = graph.update_state(head(), {"note": sent}, as_node=as_node)
+        assert [effect.effect for effect in graph.plan(edit).effects] == ["e-mails the broker"]
+        assert asked(graph.invoke(None, head())) and len(keys) == sent
+        graph.invoke(None, head(), repeat_effects=True)
+
+
+def test_edits_between_a_loops_rounds_do_not_pause(store):
+    graph = mailing(keys := []).add_edge("send", "review").compile(store, interrupt_before=["send"])
+    graph.invoke({}, head())
+    for note in range(3):
+        graph.update_state(head(), {"note": note}, as_node="review")
+        assert not asked(graph.invoke(None, head()))
+    assert len(set(keys)) == 3
+
+
 def test_a_loops_further_rounds_are_no_repeats(store):
     builder = mailing(keys := [])
     builder.add_conditional_edges(
