@@ -155,3 +155,14 @@ def test_a_copy_of_the_data_file_alone_is_a_store(tmp_path):
     shutil.copy(tmp_path / "s" / lmdb_folder.DATA, tmp_path / "copy")
     with Store.open(tmp_path / "copy", create=False) as store:
         assert store.thread("t").head().values() == {"n": 1}
+
+
+def test_space_that_was_reserved_is_given_back_on_closing(tmp_path):
+    data = tmp_path / lmdb_folder.DATA
+    with Store.open(tmp_path) as store:
+        for n in range(100):
+            store.backend.write(0, lambda txn, n=n: txn.put("meta", b"key%d" % n, b"value"))
+        reserved = data.stat().st_size
+    assert data.stat().st_size < reserved / 2
+    with Store.open(tmp_path) as store:
+        assert store.backend.get("meta", b"key99") == b"value"

@@ -186,3 +186,15 @@ def test_another_layout_of_tuples_is_noticed(monkeypatch):
     real = interpreter.string_at
     monkeypatch.setattr(interpreter, "string_at", lambda address, size: real(address - 8, size))
     assert not interpreter._tuples_hold_ids()
+
+
+def test_a_mutation_that_was_not_scanned_for_is_found_by_the_next_scan():
+    items, more = chat(100), chat(2)
+    tracker = Tracker(items, "key")
+    items[3].content = "changed"
+    assert not tracker.update(items + more[:1], scan=False)
+    longer = tracker.extended(more[1:], tracker.blob.extended(encode(more[1:]).data[1:]))
+    for one in tracker, longer:
+        assert one.update(one.value)
+        assert decode(one.blob)[3].content == "changed"
+    assert decode(longer.blob) == items + more
