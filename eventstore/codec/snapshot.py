@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
+from functools import lru_cache
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -61,7 +62,7 @@ class Snapshot:
         self.identities = identities(self.held)
         self.sizes = list(map(len, self.sized))
         self.keys = list(chain.from_iterable(self.dicts))
-        self.sets_then = list(map(set.copy, self.sets))
+        self.sets_then = list(map(_shared, map(frozenset, self.sets)))
 
     def _add(self, level: list[Any]) -> list[Any]:
         """Files one level of objects, and returns the next."""
@@ -135,6 +136,12 @@ class Snapshot:
         if any(self.empties):
             return False
         return not self.opaque or all(_encoding(value) == data for value, data in self.opaque)
+
+
+@lru_cache(maxsize=256)
+def _shared(fields: frozenset[str]) -> frozenset[str]:
+    """One set for all models that were given the same fields, as a long scan mostly waits for memory."""
+    return fields
 
 
 def _encoding(value: Any) -> bytes | None:
