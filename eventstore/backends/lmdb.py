@@ -72,8 +72,7 @@ class _Transaction:
             self._txn.put(key, value, True, True, False, handle)
 
     def delete(self, table: Table, key: bytes) -> None:
-        self.deleted = True
-        self._txn.delete(key, db=self._tables[table])
+        self.deleted |= self._txn.delete(key, db=self._tables[table])
 
 
 class _Database:
