@@ -1,4 +1,4 @@
-"""Auditing a large store."""
+"""Auditing and importing a large store."""
 
 import re
 import subprocess
@@ -6,7 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-from .harness import Limit
+from . import works
+from .harness import Limit, Side
 
 
 def fill(store, name, steps, item=b""):
@@ -53,6 +54,14 @@ def heap(side, commits=1_000_000):
         return max(heap_of(*words, "--store", location) for words in commands)
 
 
+def import_heap(side, messages=1700):
+    with (theirs := Side(False, side.folder)).exits:
+        works.chat(theirs, messages)
+    source = side.folder / "db"
+    assert source.stat().st_size > 10**9
+    return heap_of("import", source, "--store", side.folder / "store")
+
+
 def growth(side, steps=1000):
     """Verifying a list of 500-byte items that grew for eight times as long: its time per step, relatively."""
     from elsewhen.eventstore import Store, encode
@@ -69,6 +78,7 @@ def growth(side, steps=1000):
 
 
 ROWS = [
-    Limit("`verify` per step of a growing list, 8,000 steps over 1,000", growth, 1.5, "x"),
+    Limit("`verify` per step of a growing list, 8,000 steps over 1,000", growth, 1.5, "times"),
     Limit("greatest heap of `verify`, `export` and `gc` on a million commits", heap, 300, "MB", slow=True),
+    Limit("greatest heap of `import` on a SqliteSaver file of 1 GB", import_heap, 300, "MB", slow=True),
 ]

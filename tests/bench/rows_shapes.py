@@ -10,6 +10,7 @@ MODES = ("values", "updates", "messages", "custom", "checkpoints", "tasks", "deb
 ROWS = [
     Ratio("one run of 3 steps in a new process", with_(works.counter, steps=3)),
     Ratio("counter without a checkpointer", works.unsaved),
+    Ratio("counter with an `async def` node", works.async_counter),
     Ratio("chat of 20 messages", with_(works.chat, count=20)),
     *(Ratio(f"chat of 300, streaming `{mode}`", with_(works.chat, count=300, how=mode)) for mode in MODES),
     Ratio("200 questions and answers", works.questions),

@@ -56,6 +56,14 @@ def counter(side, steps=1000, value=None, engine="ours", **options):
     assert run(side, counting(peers.api(side, engine), steps), input, engine=engine, **options)["n"] == steps
 
 
+def async_counter(side, steps=1000):
+    async def count(state):
+        return {"n": state["n"] + 1}
+
+    builder = loop(peers.api(side), Counter, count, lambda state: state["n"] >= steps)
+    assert run(side, builder, {"n": 0}, how="ainvoke")["n"] == steps
+
+
 def chat_state(side, delta, engine="ours"):
     if delta and not side.ours:
         from langgraph.channels import DeltaChannel
