@@ -14,8 +14,10 @@ from .errors import (
     GraphInterrupt,
     GraphRecursionError,
     InvalidUpdateError,
+    NodeError,
     NodeTimeoutError,
     ParentCommand,
+    RecordedError,
     UnknownInterruptError,
     Unsupported,
 )
@@ -44,6 +46,9 @@ from .types import (
     StateUpdate,
     StreamMode,
     StreamWriter,
+    TimeoutPolicy,
+    TracePolicy,
+    omit_payload,
 )
 
 if TYPE_CHECKING:
@@ -85,6 +90,7 @@ __all__ = [
     "InvalidUpdateError",
     "IsLastStep",
     "MemorySaver",
+    "NodeError",
     "NodeTimeoutError",
     "Overwrite",
     "ParentCommand",
@@ -93,6 +99,7 @@ __all__ = [
     "PlannedQuestion",
     "PlannedStep",
     "PregelTask",
+    "RecordedError",
     "RemainingSteps",
     "RetryPolicy",
     "RunOptions",
@@ -103,6 +110,8 @@ __all__ = [
     "StateUpdate",
     "StreamMode",
     "StreamWriter",
+    "TimeoutPolicy",
+    "TracePolicy",
     "UnknownInterruptError",
     "Unsupported",
     "add_messages",
@@ -111,6 +120,7 @@ __all__ = [
     "get_stream_writer",
     "interrupt",
     "json_schema",
+    "omit_payload",
     "plan",
     "question_scope",
 ]

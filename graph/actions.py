@@ -9,12 +9,10 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType, UnionType
 from typing import Any, Literal
 
-import attrs
-
 from elsewhen.eventstore import require_extra
 
 from .blueprint import Action, Blueprint
-from .errors import NodeTimeoutError, Unsupported
+from .errors import Unsupported
 from .schema import annotations_of
 from .types import Command
 
@@ -37,27 +35,6 @@ def action_of(source: Any) -> Action:
     if inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(type(source).__call__):
         return Action(source, None, source, _wants(source))
     return Action(source, source, None, _wants(source))
-
-
-def with_timeout(action: Action, node: str, seconds: float | None) -> Action:
-    """`action`, cancelled if it takes longer than `seconds`."""
-    if seconds is None:
-        return action
-    if (acall := action.acall) is None:
-        raise ValueError(f"the sync node {node!r} cannot be cancelled, so it cannot have a timeout")
-
-    async def limited(input: Any, **injected: Any) -> Any:
-        import asyncio  # Programs that never await do not pay for importing it.
-
-        try:
-            async with asyncio.timeout(seconds) as deadline:
-                return await acall(input, **injected)
-        except TimeoutError as error:
-            if deadline.expired():
-                raise NodeTimeoutError(node, seconds) from error
-            raise
-
-    return attrs.evolve(action, call=None, acall=limited)
 
 
 def name_of(source: Any) -> str:
@@ -172,7 +149,10 @@ def _wants(source: Any) -> tuple[str, ...]:
         if name == "store" and required:
             raise Unsupported(f"long-term memory stores (the `store` parameter of {name_of(source)})")
         unannotated = parameter.annotation is parameter.empty
-        if name in _INJECTED and (required or unannotated or _INJECTED[name] in str(parameter.annotation)):
+        is_ours = name in _INJECTED and (
+            required or unannotated or _INJECTED[name] in str(parameter.annotation)
+        )
+        if is_ours or (name == "error" and "NodeError" in str(parameter.annotation)):
             wanted.append(name)
     return tuple(wanted)
 

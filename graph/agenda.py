@@ -11,7 +11,7 @@ from blake3 import blake3
 from elsewhen.eventstore import NOTHING, Blob, Checkpoint, decode, encode
 
 from .program import Program, join_name
-from .types import END
+from .types import END, TimeoutPolicy
 
 ENGINE = "elsewhen"
 STORED: Any = object()
@@ -31,6 +31,19 @@ class Parcel:
     node: str
     arg: Any
     blob: Blob | None
+    timeout: TimeoutPolicy | None = None
+
+    @staticmethod
+    def stored(node: str, blob: Blob, limits: Sequence[Any] = ()) -> Parcel:
+        if not limits:
+            return Parcel(node, STORED, blob)
+        run, idle, signs = limits
+        return Parcel(node, STORED, blob, TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=signs))
+
+    @property
+    def limits(self) -> Sequence[Any]:
+        """Its timeout as plain data."""
+        return [*self.timeout.seconds, self.timeout.refresh_on] if self.timeout else ()
 
 
 Target: TypeAlias = str | Parcel
@@ -195,22 +208,30 @@ class Agenda:
 def _task_row(task: Task) -> list[Any]:
     if not task.parcel and not task.id:
         return []
-    return [task.index, task.parcel and _argument(task.parcel), task.id, task.key]
+    return [
+        task.index,
+        task.parcel and _argument(task.parcel),
+        task.id,
+        task.key,
+        *(task.parcel.limits if task.parcel else ()),
+    ]
 
 
 def _read_task(node: str, row: Sequence[Any]) -> Task:
     if not row:
         return Task(node)
-    index, argument, id, key = row
-    return Task(node, None if argument is None else Parcel(node, STORED, Blob(argument)), index, id, key)
+    index, argument, id, key, *limits = row
+    return Task(
+        node, None if argument is None else Parcel.stored(node, Blob(argument), limits), index, id, key
+    )
 
 
 def _target_row(target: Target) -> Any:
-    return target if isinstance(target, str) else [target.node, _argument(target)]
+    return target if isinstance(target, str) else [target.node, _argument(target), *target.limits]
 
 
 def _read_target(row: Any) -> Target:
-    return row if isinstance(row, str) else Parcel(row[0], STORED, Blob(row[1]))
+    return row if isinstance(row, str) else Parcel.stored(row[0], Blob(row[1]), row[2:])
 
 
 def _argument(parcel: Parcel) -> bytes:

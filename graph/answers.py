@@ -151,7 +151,8 @@ def _fork_at_questions(recorder: Recorder, cursor: Cursor, questions: list[Event
     inner = {at.commit.namespace: at for origin in origins for at in chain_to(thread, origin)[1:]}
     askers = {question.task: question.time for question in questions if question.task}
     answered = {question.details["id"] for question in questions}
-    fork = Fork(recorder, list(inner.values()), askers, reasked={origin.id for origin in origins})
+    reasked = {origin.id for origin in origins}
+    fork = Fork(recorder, list(inner.values()), askers, reasked=reasked, answered=answered)
     at = fork.of(cursor.at)
     for task_id, time in askers.items():
         fork.keep_answers(progress, task_id, time, answered)

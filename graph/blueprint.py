@@ -9,7 +9,7 @@ import attrs
 
 from .errors import InvalidUpdateError
 from .schema import Field, Schema
-from .types import END, START, RetryPolicy, Send
+from .types import END, START, RetryPolicy, Send, TimeoutPolicy, TracePolicy
 
 
 @attrs.frozen(eq=False)
@@ -20,7 +20,7 @@ class Action:
     call: Callable[..., Any] | None
     acall: Callable[..., Awaitable[Any]] | None
     wants: tuple[str, ...] = ()
-    """The keyword arguments it takes after its input, among `config`, `writer`, `runtime` and `store`."""
+    """The keyword arguments it takes after its input, among `config`, `writer`, `runtime` and `error`."""
     input_class: Any = None
     """The class that builds its input, whose defaults and methods count as its code."""
 
@@ -38,6 +38,10 @@ class Node:
     """Where its `Command`s may go, with a label for each. Used for drawing only."""
     subgraph: Any = None
     """The compiled graph that this node is, or that its code refers to."""
+    timeout: TimeoutPolicy | None = None
+    trace: TracePolicy | None = None
+    handler: Node | None = None
+    """The node that finishes a task in which this one has failed."""
 
 
 @attrs.frozen(eq=False)

@@ -11,8 +11,8 @@ from elsewhen.eventstore import NOTHING, Checkpoint, Event, Recorded, Thread
 
 from .agenda import Agenda, Task
 from .cursor import Recorder
-from .namespaces import call_of, caller_of, calls_at, find_call, within
-from .progress import FRESH, Progress
+from .namespaces import call_of, caller_of, calls_at, find_call, node_path, within
+from .progress import FRESH, Progress, TaskRecord
 from .types import START
 
 
@@ -71,6 +71,8 @@ class Fork:
     """One of `inner` that needs no fork, because an edit will follow it."""
     reasked: Container[bytes] = ()
     """The ids of those of `inner` whose questions get new answers. All their tasks keep their ids."""
+    answered: Container[str] = ()
+    """The ids of the questions that get new answers."""
     made: dict[str, Checkpoint] = attrs.Factory(dict)
     """The fork in each namespace."""
 
@@ -86,10 +88,13 @@ class Fork:
         fork = self.made[at.commit.namespace] = copy_commit(
             self.recorder, at, renewed, enclosing, beside=beside
         )
-        progress = Progress.of(thread, at) if START in at.commit.next else FRESH
+        progress = Progress.of(thread, at) if kept or START in at.commit.next else FRESH
         for old, new in zip(agenda.tasks, renewed.tasks, strict=True):
             if (result := progress[old.id].result) and result.event.kind == "input":
                 self.recorder.writer.record([attrs.evolve(moved(result, fork), task=new.id)], fork)
+            inner = [child for id, child in entered if id == old.id]
+            if (failure := progress[old.id].handover) and self._is_in_handler(progress[old.id], inner):
+                self.recorder.writer.record([moved(failure, fork)], fork)
         calls = calls_at(thread, at) if entered else {}
         rewound = {call_of(child) for _, child in entered}
         for id, child in entered:
@@ -99,6 +104,14 @@ class Fork:
             if self.edited is None or child.id != self.edited.id:
                 self.of(child, within(fork))
         return fork
+
+    def _is_in_handler(self, record: TaskRecord, inner: Sequence[Checkpoint]) -> bool:
+        """Whether the fork goes on from within a task's error handler, so that its node stays failed."""
+        assert record.handover is not None
+        handler = record.handover.event.details["handler"]
+        asked = (question for id, question in record.asked.items() if id in self.answered)
+        callers = (node_path(call_of(child)).rpartition("|")[2] for child in inner)
+        return handler in (*(question.node for question in asked), *callers)
 
     def keep_answers(self, progress: Progress, task_id: str, before: int, but: Container[str] = ()) -> None:
         """A task that goes on from the middle does not ask again what it was told `before` that time."""

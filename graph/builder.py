@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from datetime import timedelta
 from typing import Any, Generic, Self
 
 import attrs
@@ -12,18 +11,20 @@ from typing_extensions import TypeVar
 from elsewhen.eventstore import Store, did_you_mean
 
 from . import actions
-from .blueprint import Blueprint, Branch, Join, Node
+from .blueprint import Action, Blueprint, Branch, Join, Node
 from .compiled import CompiledStateGraph
-from .errors import Unsupported, refuse_options
+from .errors import refuse_options
 from .runnable import introduce
 from .schema import Field, Schema
-from .types import END, START, All, ContextT, RetryPolicy, StateT
+from .types import END, START, All, ContextT, RetryPolicy, StateT, Timeout, TimeoutPolicy, TracePolicy
 
 InputT = TypeVar("InputT", default=Any)
 OutputT = TypeVar("OutputT", default=Any)
 
 PathMap = Mapping[Any, str] | Sequence[str] | None
 Retry = RetryPolicy | Sequence[RetryPolicy] | None
+
+_DEFAULT_HANDLER = "__default_error_handler__"
 
 
 class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
@@ -52,8 +53,10 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         self.branches: dict[str, list[Branch]] = {}
         self._schemas: dict[Any, Schema] = {}
         self._fields: dict[str, Field] = {}
-        self._timeouts: dict[str, float | None] = {}
-        self._default_timeout: float | None = None
+        self._handlers: dict[str, str] = {}
+        """The name of each node's own error handler, which is a node too."""
+        self._default_handler: Action | None = None
+        self._default_timeout: TimeoutPolicy | None = None
         self._default_retry: tuple[RetryPolicy, ...] = ()
         for cls in (state_schema, self.input_schema, self.output_schema):
             self._schema(cls)
@@ -70,29 +73,28 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         effects: str | None = None,
         cache_policy: None = None,
-        error_handler: None = None,
-        timeout: float | timedelta | None = None,
-        trace_policy: None = None,
+        error_handler: Any = None,
+        timeout: Timeout = None,
+        trace_policy: TracePolicy | None = None,
     ) -> Self:
         """Add a function, a runnable or a compiled graph, under the given name or its own.
 
         `effects` says in words what the node does to the outside world, such as "e-mails the broker".
         A replay or fork that would do it again pauses first.
+
+        `error_handler` is called with the node's input once the node has failed and its retries are spent.
+        Its result stands for the node's, and the node's edges are not followed.
         """
-        refuse_options(
-            "add_node",
-            cache_policy=cache_policy,
-            error_handler=error_handler,
-            trace_policy=trace_policy,
-        )
+        refuse_options("add_node", cache_policy=cache_policy)
         name, source = (_plain(node), action) if isinstance(node, str) else (actions.name_of(node), node)
         self._check_name(name)
         if effects is not None and not (isinstance(effects, str) and effects.strip()):
             raise TypeError(f'effects must be words, such as "e-mails the broker", not {effects!r}')
-        self._timeouts[name] = _seconds(timeout)
+        if not isinstance(trace_policy, TracePolicy | None):
+            raise TypeError(f"trace_policy must be elsewhen's TracePolicy, not {trace_policy!r:.100}")
         called = actions.action_of(source)
         input = self._schema(input_schema or actions.input_class(source) or self.state_schema)
-        self.nodes[name] = Node(
+        added = Node(
             name,
             attrs.evolve(called, input_class=input.type) if input.construct else called,
             input,
@@ -101,7 +103,16 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             effects=effects,
             metadata=dict(metadata or {}),
             destinations=_labelled(destinations or actions.command_destinations(source)),
+            timeout=TimeoutPolicy.coerce(timeout),
+            trace=trace_policy,
         )
+        if error_handler is not None:
+            self._check_name(handler := f"__error_handler__{name}")
+            self.nodes[handler] = Node(
+                handler, actions.action_of(error_handler), input, metadata=added.metadata
+            )
+            self._handlers[name] = handler
+        self.nodes[name] = added
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
@@ -161,13 +172,15 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         *,
         retry_policy: Retry = None,
         cache_policy: None = None,
-        error_handler: None = None,
-        timeout: float | timedelta | None = None,
+        error_handler: Any = None,
+        timeout: Timeout = None,
     ) -> Self:
-        """Give a retry policy or a timeout to every node that has none of its own."""
-        refuse_options("set_node_defaults", cache_policy=cache_policy, error_handler=error_handler)
+        """Give a policy to every node that has none of its own. Error handlers get no error handler."""
+        refuse_options("set_node_defaults", cache_policy=cache_policy)
+        if error_handler is not None:
+            self._default_handler = actions.action_of(error_handler)
         self._default_retry = _policies(retry_policy) or self._default_retry
-        self._default_timeout = _seconds(timeout) or self._default_timeout
+        self._default_timeout = TimeoutPolicy.coerce(timeout) or self._default_timeout
         return self
 
     def validate(self, interrupt: Sequence[str] | None = None) -> Self:
@@ -230,19 +243,41 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             output=self._schema(self.output_schema),
             context=self.context_schema,
             fields=dict(self._fields),
-            nodes={name: self._finished(node) for name, node in self.nodes.items()},
+            nodes=self._finished_nodes(),
             edges=edges,
             branches={source: tuple(branches) for source, branches in self.branches.items()},
             joins=tuple(Join(sources, target) for sources, target in sorted(self.waiting_edges)),
         )
 
-    def _finished(self, node: Node) -> Node:
-        timeout = self._timeouts[node.name] or self._default_timeout
+    def _finished_nodes(self) -> dict[str, Node]:
+        nodes = dict(self.nodes)
+        if self._default_handler is not None:
+            self._check_name(_DEFAULT_HANDLER)
+            state = self._schema(self.state_schema)
+            nodes[_DEFAULT_HANDLER] = Node(_DEFAULT_HANDLER, self._default_handler, state)
+        names = {*self._handlers.values(), _DEFAULT_HANDLER}
+        handlers = {name: self._finished_handler(nodes[name]) for name in names & nodes.keys()}
+        return {
+            name: handlers.get(name)
+            or self._finished(node, handlers.get(self._handlers.get(name, _DEFAULT_HANDLER)))
+            for name, node in nodes.items()
+        }
+
+    def _finished_handler(self, node: Node) -> Node:
+        named = _labelled(actions.command_destinations(node.action.source))
+        known = {name: label for name, label in named.items() if name == END or name in self.nodes}
+        return self._finished(attrs.evolve(node, destinations=known), None)
+
+    def _finished(self, node: Node, handler: Node | None) -> Node:
+        timeout = node.timeout or self._default_timeout
+        if timeout and node.action.acall is None:
+            raise ValueError(f"the sync node {node.name!r} cannot be cancelled, so it cannot have a timeout")
         return attrs.evolve(
             node,
-            action=actions.with_timeout(node.action, node.name, timeout),
             retry=node.retry or self._default_retry,
             subgraph=actions.subgraph_of(node.action.source),
+            timeout=timeout,
+            handler=handler,
         )
 
     def _links(self) -> Iterator[tuple[str, str]]:
@@ -300,15 +335,6 @@ def _policies(given: Retry) -> tuple[RetryPolicy, ...]:
     if not isinstance(policies, Sequence) or not all(isinstance(each, RetryPolicy) for each in policies):
         raise TypeError(f"retry_policy must be elsewhen's RetryPolicy or a list of them, not {given!r:.100}")
     return tuple(policies)
-
-
-def _seconds(timeout: object) -> float | None:
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    if not isinstance(seconds, int | float | None):
-        raise Unsupported("a timeout other than a number of seconds or a timedelta")
-    if seconds is not None and not seconds > 0:
-        raise ValueError(f"timeout must be greater than 0, not {timeout}")
-    return seconds
 
 
 def _labelled(destinations: Mapping[str, str] | Sequence[str]) -> dict[str, str | None]:

@@ -122,16 +122,19 @@ def draw(app: Any, xray: bool | int = False) -> Drawing:
 
 
 def _edges(blueprint: Blueprint) -> Iterator[Edge]:
+    handlers = {node.handler.name for node in blueprint.nodes.values() if node.handler}
     for source in (START, *blueprint.nodes):
         leaving = [Edge(source, target) for target in blueprint.edges.get(source, ())]
         leaving += [Edge(source, join.target) for join in blueprint.joins if source in join.sources]
         choices = list(blueprint.nodes[source].destinations.items()) if source != START else []
         for branch in blueprint.branches.get(source, ()):
             # A router that does not say where it may go may go anywhere.
-            anywhere = {name: name for name in (*blueprint.nodes, END) if name != source}
+            anywhere = {name: name for name in (*blueprint.nodes, END) if name not in (source, *handlers)}
             choices += [(target, str(result)) for result, target in (branch.ends or anywhere).items()]
         leaving += [Edge(source, to, None if label == to else label, True) for to, label in choices]
         yield from leaving or [Edge(source, END)]
+        if source != START and (handler := blueprint.nodes[source].handler):
+            yield Edge(source, handler.name, "error", True)
 
 
 def _one_per_pair(edges: Iterable[Edge]) -> list[Edge]:

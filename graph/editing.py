@@ -221,6 +221,8 @@ class Editor:
             record = self._cursor.progress[task.id]
             if task.parcel or task.node not in successors or record.error or record.result or record.claimed:
                 continue
+            if record.handover is not None:
+                continue  # The question is its error handler's, and the node's effect is over.
             for effect in (one for one in record.events if one.event.details.get("key") == task.key):
                 if record.questions or "carried" in effect.event.details:
                     successors[task.node].id, successors[task.node].key = task.id, task.key
@@ -271,12 +273,17 @@ class Editor:
             await self._run.driver.blocking(carry, self._recorder, source, cursor.at, remaining)
 
     def _replaced_by(self, update: StateUpdate) -> list[Task]:
-        tasks = [task for task in self._cursor.agenda.tasks if task.node == update.as_node]
+        tasks = [task for task in self._cursor.agenda.tasks if update.as_node in self._names(task)]
         if update.task_id is None or len(tasks) < 2:
             return tasks
         if (task := self._task(update.task_id)) not in tasks:
             raise InvalidUpdateError(f"the task {task.id!r} runs {task.node!r}, not {update.as_node!r}")
         return [task]
+
+    def _names(self, task: Task) -> tuple[str, ...]:
+        """Its node, and the error handler that has taken it over."""
+        failure = self._cursor.progress[task.id].handover
+        return (task.node, failure.event.details["handler"]) if failure else (task.node,)
 
     def _job(self, node: str, result: Result) -> Job:
         return Job(self._run, Task(node, id=self._cursor.checkpoint_id), self._cursor.step + 1, result=result)

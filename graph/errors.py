@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
 
 if TYPE_CHECKING:
     from .types import Command, Interrupt
@@ -26,14 +28,53 @@ class UnknownInterruptError(ValueError):
 
 
 class NodeTimeoutError(Exception):
-    """One attempt of a node took longer than its `timeout`, in seconds."""
+    """One attempt of a node passed its `run` or its `idle` limit. Times are in seconds."""
 
-    def __init__(self, node: str, timeout: float) -> None:
-        super().__init__(node, timeout)
-        self.node, self.timeout = node, timeout
+    def __init__(
+        self,
+        node: str,
+        elapsed: float,
+        *,
+        kind: Literal["idle", "run"] = "run",
+        idle_timeout: float | None = None,
+        run_timeout: float | None = None,
+    ) -> None:
+        super().__init__(node, elapsed)
+        self.node, self.elapsed, self.kind = node, elapsed, kind
+        self.idle_timeout, self.run_timeout = idle_timeout, run_timeout
+        self.timeout = idle_timeout if kind == "idle" else run_timeout
 
     def __str__(self) -> str:
-        return f"Node {self.node!r} exceeded its run timeout of {self.timeout:g}s."
+        return f"Node {self.node!r} exceeded its {self.kind} timeout of {self.timeout}s."
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+
+class NeedsEventLoop(ValueError):
+    """A node with a timeout was reached by `invoke` or `stream`, which could not cancel it."""
+
+
+@attrs.frozen
+class NodeError:
+    """What an error handler receives as its `error` parameter: which node failed, and with what."""
+
+    node: str
+    error: BaseException
+
+
+class RecordedError(Exception):
+    """Stands for an earlier run's exception, of which the store keeps only the class's name and the text."""
+
+    def __init__(self, class_name: str, text: str, shown: str) -> None:
+        super().__init__(class_name, text, shown)
+        self.class_name, self._text, self._shown = class_name, text, shown
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return self._shown
 
 
 class GraphBubbleUp(Exception):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar, Token
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -16,13 +16,15 @@ from .agenda import STORED, Target, Task, derive_id
 from .blueprint import Action, Node
 from .configs import JOB
 from .cursor import Log
-from .errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from .errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand
 from .fingerprint import code_fingerprint
+from .handlers import hand_over, resume_handler
 from .namespaces import task_namespace
 from .progress import BLANK, TaskRecord
 from .results import Result, read_output, stored_result, targets_of
 from .schema import Write
-from .types import START, Config, ExecutionInfo, RetryPolicy, Runtime
+from .timeouts import Watch, call_within, stir
+from .types import START, Config, ExecutionInfo, RetryPolicy, Runtime, TimeoutPolicy
 
 if TYPE_CHECKING:
     from .drivers import Driver
@@ -43,6 +45,9 @@ class Job:
     alone = False
     """Whether it is the only task of its step, and so may merge its writes straight into the state."""
     error: BaseException | None = None
+    fault: NodeError | None = None
+    """The failure of the task's own node, once `node` is its error handler."""
+    watch: Watch | None = None
     ended = False
     has_asked = False
     logged = False
@@ -63,6 +68,8 @@ class Job:
         self, run: Run, task: Task, step: int, record: TaskRecord = BLANK, result: Result | None = None
     ) -> None:
         self.run, self.task, self.step, self.record, self.result = run, task, step, record, result
+        self.name = task.node
+        """The node that the task's events, updates and edges belong to: its own, or the error handler."""
         self.log: Log = list(record.events)
         program = run.program
         if result is None and record.result is not None:
@@ -72,7 +79,9 @@ class Job:
         elif result is None:
             self.node = program.node(task.node)
             self.input = self.input_for(self.node)
-        if self.result is not None and task.node not in program.branches:
+            if record.handover is not None:
+                resume_handler(self, record.handover.event)
+        if self.result is not None and self.name not in program.branches:
             self.result.routes = ()
 
     def input_for(self, node: Node) -> Any:
@@ -86,6 +95,15 @@ class Job:
     def _recall(self, event: Event) -> None:
         self.result, self.logged = stored_result(self.run.program, event), True
         self.subgraphs = event.details.get("subgraphs", NOTHING)
+        self.name = event.node or self.name
+
+    def restart_as(self, handler: Node, fault: NodeError) -> None:
+        """Forget all that the failed node did, but for where it left persistent subgraphs."""
+        self.node, self.name, self.fault, self.attempt = handler, handler.name, fault, 1
+        self.questions = self.calls = 0
+        self.tokens, self.children, self._config = None, NOTHING, None
+        self._numbers.clear()
+        self.namespace = task_namespace(self.run.cursor.namespace, attrs.evolve(self.task, node=self.name))
 
     @property
     def finished(self) -> bool:
@@ -100,7 +118,7 @@ class Job:
         """Its node, and where its `Command` and its routers lead."""
         assert self.result is not None and self.result.routes is not None
         goto, routes = self.result.goto, self.result.routes
-        return self.task.node, [*goto, *routes] if goto else routes
+        return self.name, [*goto, *routes] if goto else routes
 
     @property
     def is_repeat(self) -> bool:
@@ -110,9 +128,19 @@ class Job:
     @property
     def only_blocks(self) -> bool:
         """Whether it can run on a thread from start to end, never needing an event loop."""
-        if self.result is None and self.node and (self.node.action.acall or self.node.retry):
-            return False
-        return not any(branch.action.acall for branch in self.run.program.branches.get(self.task.node, ()))
+        branches = self.run.program.branches
+        if self.result is None and (node := self.node):
+            if node.action.acall or node.retry or (self.task.parcel and self._timeout):
+                return False
+            if (other := node.handler) and (other.action.acall or other.retry or other.name in branches):
+                return False
+        return not any(branch.action.acall for branch in branches.get(self.name, ()))
+
+    @property
+    def _timeout(self) -> TimeoutPolicy | None:
+        assert self.node is not None
+        parcel = self.task.parcel
+        return parcel.timeout if parcel and parcel.timeout and not self.fault else self.node.timeout
 
     @property
     def must_be_heard(self) -> bool:
@@ -131,19 +159,27 @@ class Job:
         """Run it, in a context of its own. Never raises: a failure or a pause is left in `error`."""
         if CURRENT.set(self).old_value is not Token.MISSING:
             LANES.set(())
+            stir(self.run.caller)
         self.started = now()
         try:
             if self.run.trace is None:
                 await self._perform(driver, None)
             else:
-                with self.run.trace.task(self.task.node, self.config, self.input) as span:
+                policy = self.node.trace if self.node else None
+                with self.run.trace.task(self.name, self.config, self.input, policy) as span:
                     try:
                         await self._perform(driver, span)
                     finally:
                         self.tokens = span.tokens
         except BaseException as error:
             self.error = error
-        self.duration, self.ended = now() - self.started, True
+        self.duration = now() - self.started
+        if self.error is not None and await hand_over(self, driver):
+            await self.perform(driver)
+            return
+        self.ended = True
+        if self.run.caller is not None:
+            stir(self.run.caller)
         self._config = None  # It refers to this job, and would keep the input alive until a collection.
 
     async def _perform(self, driver: Driver, span: Any) -> None:
@@ -156,7 +192,7 @@ class Job:
                 result.blobs = state.encode(result.writes, self.alone)
             if span is not None:
                 span.output = output
-        if self.task.node not in program.branches:
+        if self.name not in program.branches:
             self.result, result.routes = result, ()
             return
         if self.alone and not state.merged:
@@ -169,8 +205,11 @@ class Job:
     async def _call_node(self, driver: Driver) -> Any:
         assert self.node is not None
         action = self.node.action
+        arguments = self._arguments(action) if action.wants else NOTHING
         try:
-            return await driver.call(action, self.input, self._arguments(action) if action.wants else NOTHING)
+            if (self.node.timeout or self.task.parcel) and (timeout := self._timeout):
+                return await call_within(timeout, self, driver, action, arguments)
+            return await driver.call(action, self.input, arguments)
         except ParentCommand as command:
             if command.command.graph != self.namespace:
                 raise
@@ -178,7 +217,7 @@ class Job:
 
     async def _route(self, driver: Driver) -> Any:
         run, destinations = self.run, []
-        for branch in run.program.branches[self.task.node]:
+        for branch in run.program.branches[self.name]:
             action, input = branch.action, branch.input.build(self._view, run.last_step - self.step)
             choice = await driver.call(action, input, self._arguments(action) if action.wants else NOTHING)
             destinations += branch.targets(choice)
@@ -202,7 +241,7 @@ class Job:
             self._numbers.clear()
 
     def _arguments(self, action: Action) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in action.wants}
+        return {name: self.fault if name == "error" else getattr(self, name) for name in action.wants}
 
     @cached_property
     def namespace(self) -> str:
@@ -221,7 +260,8 @@ class Job:
     def next_question(self) -> str:
         """The id of the next question that this task asks: the same each time that its node starts over."""
         self.questions += 1
-        return derive_id(f"{self.task.id}?{self._next_number('question')}").replace("-", "")
+        asker = f"{self.task.id}!" if self.fault else self.task.id
+        return derive_id(f"{asker}?{self._next_number('question')}").replace("-", "")
 
     def next_call(self) -> str:
         """The name of the next call that this task makes of a graph."""
@@ -241,7 +281,8 @@ class Job:
 
     @property
     def triggers(self) -> tuple[str, ...]:
-        return ("__pregel_push",) if self.task.parcel else self.run.program.triggers(self.task.node)
+        pushed = self.task.parcel or self.fault
+        return ("__pregel_push",) if pushed else self.run.program.triggers(self.task.node)
 
     @property
     def config(self) -> Config:
@@ -261,15 +302,18 @@ class Job:
         config["metadata"] = base["metadata"] | {
             **({"thread_id": thread} if (thread := base["configurable"].get("thread_id")) else NOTHING),
             "langgraph_step": self.step,
-            "langgraph_node": self.task.node,
+            "langgraph_node": self.name,
             "langgraph_triggers": self.triggers,
-            "langgraph_path": self.task.path,
+            "langgraph_path": (*self.task.path, "node_error_handler", False)
+            if self.fault
+            else self.task.path,
             "langgraph_checkpoint_ns": self.namespace,
             **(self.node.metadata if self.node else NOTHING),
         }
         return config
 
     def writer(self, chunk: Any) -> None:
+        stir(self)
         self.run.streams.emit("custom", chunk)
 
     @property
@@ -286,13 +330,17 @@ class Job:
         )
         key = self.task.key if self.node and self.node.effects else None
         return Runtime(
-            context=run.context, stream_writer=self.writer, execution_info=info, idempotency_key=key
+            context=run.context,
+            stream_writer=self.writer,
+            heartbeat=partial(stir, self, True),
+            execution_info=info,
+            idempotency_key=key,
         )
 
     def failure(self) -> BaseException:
         assert self.error is not None
         if isinstance(self.error, Exception) and not isinstance(self.error, GraphBubbleUp):
-            self.error.add_note(f"During task with name {self.task.node!r} and id {self.task.id!r}")
+            self.error.add_note(f"During task with name {self.name!r} and id {self.task.id!r}")
         return self.error
 
     def conclude(self, *, set_aside: bool = False) -> None:
@@ -323,7 +371,7 @@ class Job:
 
     def event(self, kind: Any, **fields: Any) -> Event:
         cursor = self.run.cursor
-        return Event(kind, cursor.checkpoint_id, cursor.namespace, self.task.node, self.task.id, **fields)
+        return Event(kind, cursor.checkpoint_id, cursor.namespace, self.name, self.task.id, **fields)
 
     def _result_event(self, result: Result, set_aside: bool) -> Event:
         run, task, node = self.run, self.task, self.node
@@ -332,11 +380,13 @@ class Job:
         details: dict[str, Any] = self._notes()
         attachments: dict[str, Blob] = {"given": task.parcel.blob} if task.parcel and task.parcel.blob else {}
         result.describe(details, attachments, set_aside)
+        if self.fault is not None:
+            details["handles"] = self.fault.node
         return Event(
             "write" if node else "input",
             cursor.checkpoint_id,
             cursor.namespace,
-            task.node,
+            self.name,
             task.id,
             result.blobs,
             self.started or now(),

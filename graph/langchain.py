@@ -5,10 +5,12 @@ The engine imports it only for a run that LangChain can take part in.
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self, cast
 
@@ -21,7 +23,7 @@ from langchain_core.runnables.config import get_callback_manager_for_config, var
 
 from .messages import new_message_id
 from .schema import annotations_of
-from .types import TAG_NOSTREAM, Command, Config, Overwrite
+from .types import TAG_NOSTREAM, Command, Config, Overwrite, TracePolicy
 
 OnMessage = Callable[[tuple[BaseMessage, dict[str, Any]]], None]
 
@@ -58,7 +60,7 @@ class RunTrace:
         self.id = uuid.uuid4()
         if _someone_may_listen(getattr(given, "handlers", given)):
             manager = get_callback_manager_for_config(cast(Any, config))
-            if not all(isinstance(handler, Span | MessageTap) for handler in manager.handlers):
+            if not all(isinstance(handler, _OURS) for handler in manager.handlers):
                 name = config.get("run_name") or name
                 self.run = manager.on_chain_start(None, input, name=name, run_id=config.get("run_id"))
         if on_message is not None:
@@ -67,8 +69,18 @@ class RunTrace:
             self.handlers.append(MessageTap(on_message, depth))
         self.taps = [handler for handler in self.handlers if isinstance(handler, MessageTap)]
 
-    def task(self, name: str, config: Config, input: Any) -> Span:
-        return Span(self, name, config, input)
+    def task(self, name: str, config: Config, input: Any, policy: TracePolicy | None = None) -> Span:
+        return Span(self, name, config, input, policy)
+
+    @contextmanager
+    def on_any_callback(self, config: Config, notify: Callable[[], None]) -> Iterator[None]:
+        """Within a task's span: `notify` of every event of the models, tools and chains that it calls."""
+        manager, pulse = config["callbacks"], Pulse(notify)
+        manager.add_handler(pulse)
+        try:
+            yield
+        finally:
+            manager.remove_handler(pulse)
 
     def end(self, output: Any) -> None:
         if self.run is not None:
@@ -82,7 +94,7 @@ class RunTrace:
 def _someone_may_listen(handlers: list[BaseCallbackHandler]) -> bool:
     """Asking LangChain itself would import its tracers, which takes longer than most runs."""
     return (
-        not all(isinstance(handler, Span | MessageTap) for handler in handlers)
+        not all(isinstance(handler, _OURS) for handler in handlers)
         or "langchain_core.tracers.context" in sys.modules
         or get_debug()
         or any(switch in os.environ for switch in _TRACING_SWITCHES)
@@ -95,8 +107,13 @@ class Span(BaseCallbackHandler):
     run_inline = True
     output: Any = None
     _run: CallbackManagerForChainRun | None = None
+    _traced: CallbackManagerForChainRun | None = None
+    """The same run for the tracers alone, if a policy changes what they are told."""
 
-    def __init__(self, trace: RunTrace, name: str, config: Config, input: Any) -> None:
+    def __init__(
+        self, trace: RunTrace, name: str, config: Config, input: Any, policy: TracePolicy | None = None
+    ) -> None:
+        self._policy = policy
         self._trace, self._name, self._config, self._input = trace, name, config, input
         self._usage: list[tuple[int, int]] = []
 
@@ -132,12 +149,21 @@ class Span(BaseCallbackHandler):
             self._run.on_chain_end(self.output)
         elif self._run is not None and error is not None:
             self._run.on_chain_error(error)
+        if self._traced is not None and self._policy is not None:
+            if error is None:
+                self._traced.on_chain_end(_processed(self._policy.process_outputs, self.output))
+            else:
+                self._traced.on_chain_error(error)
 
     def _start(self, parent: CallbackManagerForChainRun) -> CallbackManager:
         metadata = self._config.get("metadata", {})
         manager = parent.get_child(f"graph:step:{metadata.get('langgraph_step')}")
         manager.add_metadata(metadata)
+        tracers = _split_off_tracers(manager) if self._policy else None
         self._run = manager.on_chain_start(None, self._input, name=self._name)
+        if tracers is not None and self._policy is not None:
+            shown = _processed(self._policy.process_inputs, self._input)
+            self._traced = tracers.on_chain_start(None, shown, self._run.run_id, name=self._name)
         inner = self._run.get_child()
         for handler in (*self._trace.taps, self):
             inner.add_handler(handler)
@@ -146,6 +172,38 @@ class Span(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         if usage := getattr(_reply(response), "usage_metadata", None):
             self._usage.append((usage["input_tokens"], usage["output_tokens"]))
+
+
+def _split_off_tracers(manager: CallbackManager) -> CallbackManager | None:
+    """Move to a manager of their own the handlers that record runs. Children still inherit them."""
+    from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
+
+    tracers = [one for one in manager.handlers if isinstance(one, BaseTracer | AsyncBaseTracer)]
+    # The tracer behind `astream_log` feeds the application, which needs the real values.
+    if not (tracers := [one for one in tracers if not hasattr(one, "tap_output_aiter")]):
+        return None
+    apart = manager.copy()
+    apart.handlers, manager.handlers = [*tracers], [one for one in manager.handlers if one not in tracers]
+    return apart
+
+
+def _processed(process: Callable[[Any], Any] | None, value: Any) -> Any:
+    try:
+        return value if process is None else process(value)
+    except Exception:  # Tracing must not fail a run.
+        logging.getLogger("elsewhen").exception("A trace policy failed, so the value is traced as it is")
+        return value
+
+
+class Pulse(BaseCallbackHandler):
+    """Turns every callback into a sign of progress."""
+
+    run_inline = True
+
+    def __init__(self, notify: Callable[[], None]) -> None:
+        for name in dir(BaseCallbackHandler):
+            if name.startswith("on_"):
+                setattr(self, name, lambda *args, **kwargs: notify())
 
 
 class MessageTap(BaseCallbackHandler):
@@ -209,6 +267,9 @@ class MessageTap(BaseCallbackHandler):
             message.id = new_message_id()
         self._seen.add(message.id)
         self._emit((message, metadata))
+
+
+_OURS = (Span, MessageTap, Pulse)
 
 
 def _reply(response: LLMResult) -> BaseMessage | None:

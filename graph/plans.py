@@ -113,7 +113,8 @@ def plan(thread: Thread, checkpoint: Checkpoint) -> Plan:
         while reached.commit.source in ("update", "fork") and (parent := reached.parent()):
             reached = parent
         events, repeats = ([e for e in some if e.time >= reached.commit.time] for some in (events, repeats))
-    results = {(e.namespace, e.task): e for e in events if e.kind == "write" and e.node not in (START, None)}
+    calls = (e for e in events if e.kind == "write" or "handler" in e.details)
+    results = {(e.namespace, e.task, e.node): e for e in calls if e.node not in (START, None)}
     questions = {e.details.get("id", e.task): e for e in reversed(events) if e.kind == "question"}
     return Plan(
         tuple(checkpoint.commit.next),

@@ -17,6 +17,8 @@ class TaskRecord:
     edit: Recorded | None = None
     error: Event | None = None
     """Its latest failure, unless it has got further since."""
+    handover: Recorded | None = None
+    """The failure for which an error handler has taken the task over."""
     stalled: bool = False
     """Whether it failed or asked after its result was recorded, that is, in a router."""
     asked: dict[str, Event] = attrs.Factory(dict)
@@ -37,7 +39,11 @@ class TaskRecord:
             self.edit = self.edit or recorded
             return
         self.events.append(recorded)
-        if event.kind == "answer":
+        if self.handover is not None and _ran_again(event, self.handover.event):
+            self.handover = None
+        if "handler" in event.details:  # The task goes on, so whoever claimed it still does.
+            self.handover, self.error = recorded, None
+        elif event.kind == "answer":
             self.answers[event.details["id"]] = recorded
             self.claimed = "floated" not in event.details
         elif event.kind == "question":
@@ -62,6 +68,11 @@ class TaskRecord:
         if self.result is not None:
             self.events.remove(self.result)
             self.result = None
+
+
+def _ran_again(event: Event, failure: Event) -> bool:
+    is_outcome = event.kind in ("write", "question", "error") and "released" not in event.details
+    return is_outcome and event.node == failure.node and event.time > failure.time
 
 
 BLANK = TaskRecord()
@@ -102,7 +113,7 @@ class Progress:
         if event.kind == "answer":
             self.floating = [recorded] if event.task is None else []
             self.floating_claimed = event.task is None
-        elif event.kind in ("error", "question"):
+        elif event.kind in ("error", "question") and "handler" not in event.details:
             self.floating_claimed = False
 
     def load(self) -> None:

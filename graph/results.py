@@ -9,7 +9,7 @@ import attrs
 
 from elsewhen.eventstore import Blob, Event, decode, encode
 
-from .agenda import STORED, Parcel, Target
+from .agenda import Parcel, Target
 from .errors import InvalidUpdateError, ParentCommand
 from .messages import as_shown
 from .program import Program
@@ -111,7 +111,7 @@ def targets_of(program: Program, destinations: Iterable[Any], saved: bool) -> li
             targets.append(known.name)  # A plain string, even if the user's was an enum.
         else:
             blob = encode(destination.arg, f"Send({node!r})") if saved else None
-            targets.append(Parcel(known.name, destination.arg, blob))
+            targets.append(Parcel(known.name, destination.arg, blob, destination.timeout))
     return targets
 
 
@@ -142,7 +142,9 @@ def stored_targets(event: Event, name: str) -> list[Target] | None:
     if (rows := event.details.get(name)) is None:
         return None
     return [
-        row if isinstance(row, str) else Parcel(row["send"], STORED, event.attachments[row["arg"]])
+        row
+        if isinstance(row, str)
+        else Parcel.stored(row["send"], event.attachments[row["arg"]], row.get("timeout", ()))
         for row in rows
     ]
 
@@ -156,6 +158,8 @@ def _target_rows(targets: Iterable[Target], attachments: dict[str, Blob]) -> lis
             assert target.blob is not None
             rows.append({"send": target.node, "arg": f"send:{len(attachments)}"})
             attachments[rows[-1]["arg"]] = target.blob
+            if target.timeout:
+                rows[-1]["timeout"] = target.limits
     return rows
 
 

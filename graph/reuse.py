@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .jobs import Job
 
 _UNKNOWN = "unknown"
-_NEVER_REUSED = ("questions", "calls", "reused", "carried")
+_NEVER_REUSED = ("questions", "calls", "reused", "carried", "handles")
 
 
 def context_digest(context: Any) -> str | None:
@@ -46,6 +46,8 @@ class Memory:
             run, recorder = job.run, job.run.cursor.recorder
             if recorder is None or job.result or job.node is None or run.context_digest == _UNKNOWN:
                 continue
+            if job.fault is not None:
+                continue  # Its node has failed in this very step, and the handler may have to undo its work.
             assert run.cursor.at is not None
             if job.node not in self._checked:
                 notice_edits(job.node.action)
@@ -77,7 +79,7 @@ class Memory:
 
 
 def _reusable(thread: Thread) -> dict[Hashable, list[Recorded]]:
-    """Results that say all that their tasks did: no question, no subgraph, no change made in place."""
+    """Results that say all that their tasks did: no question, subgraph, failure or change made in place."""
     results: dict[tuple[str, str | None], Recorded] = {}
     for recorded in thread.events():
         event = recorded.event

@@ -104,7 +104,7 @@ class Streams:
         for job in jobs if self._tasks else ():
             if job.task.node != START:
                 input = job.input if job.node else job.input_for(self._program.node(job.task.node))
-                payload = {"id": job.task.id, "name": job.task.node, "input": input, "triggers": job.triggers}
+                payload = {"id": job.task.id, "name": job.name, "input": input, "triggers": job.triggers}
                 self._emit_with_debug("tasks", "task", job.step, payload | _task_metadata(job))
         for job in jobs:
             if job.finished and job.logged:
@@ -120,7 +120,7 @@ class Streams:
             if self._tasks and job.task.node != START and not isinstance(job.error, ParentCommand):
                 payload = {
                     "id": job.task.id,
-                    "name": job.task.node,
+                    "name": job.name,
                     "error": None if isinstance(job.error, GraphInterrupt) else job.error,
                     "result": summary(self._program, job.result.shown) if job.result and job.finished else {},
                     "interrupts": [vars(one).copy() for one in interrupts],
@@ -141,7 +141,7 @@ class Streams:
             update = [value for _, value in writes] if len(writes) > 1 else next(iter(update.values()), None)
         elif len(update) < len(writes):
             update = [dict([write]) for write in writes]
-        self.emit("updates", {job.task.node: update if writes else None, **extra})
+        self.emit("updates", {job.name: update if writes else None, **extra})
 
     def checkpoint(self) -> None:
         cursor = self._cursor

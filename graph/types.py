@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from datetime import timedelta
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeAlias
 
 import attrs
 from typing_extensions import TypeVar
-
-from .errors import refuse_options
 
 START: Final = "__start__"
 END: Final = "__end__"
@@ -30,18 +29,77 @@ AnswerT = TypeVar("AnswerT", default=Any)
 NodeT = TypeVar("NodeT", bound=Hashable, default=Any)
 
 
-@attrs.define(init=False, unsafe_hash=True)
+@attrs.frozen(kw_only=True)
+class TimeoutPolicy:
+    """Limits on one attempt of a node: on its whole length, and on the time between signs of progress."""
+
+    run_timeout: float | timedelta | None = None
+    idle_timeout: float | timedelta | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
+    """With "heartbeat", only `runtime.heartbeat()` is a sign of progress."""
+
+    @property
+    def seconds(self) -> tuple[float | None, float | None]:
+        """The run limit and the idle limit."""
+        return _seconds(self.run_timeout, "run_timeout"), _seconds(self.idle_timeout, "idle_timeout")
+
+    @classmethod
+    def coerce(cls, value: Timeout) -> TimeoutPolicy | None:
+        """The checked policy, in seconds, that a `timeout` argument stands for; None if it limits nothing."""
+        policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
+        if policy.refresh_on not in ("auto", "heartbeat"):
+            raise ValueError(f"refresh_on must be 'auto' or 'heartbeat', not {policy.refresh_on!r}")
+        run, idle = policy.seconds
+        return cls(run_timeout=run, idle_timeout=idle, refresh_on=policy.refresh_on) if run or idle else None
+
+
+Timeout: TypeAlias = float | timedelta | TimeoutPolicy | None
+
+
+def _seconds(given: float | timedelta | None, name: str) -> float | None:
+    if given is None:
+        return None
+    try:
+        seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
+    except TypeError:
+        raise TypeError(
+            f"a timeout is seconds, a timedelta or elsewhen's TimeoutPolicy, not {given!r:.100}"
+        ) from None
+    if not seconds > 0:
+        raise ValueError(f"{name} must be greater than 0, not {given}")
+    return seconds
+
+
+@attrs.frozen(kw_only=True)
+class TracePolicy:
+    """What LangChain's tracers record of a node's input and output. The store keeps the real ones."""
+
+    process_inputs: Callable[[Any], Any] | None = None
+    process_outputs: Callable[[Any], Any] | None = None
+
+
+def omit_payload(value: Any) -> dict[str, Any]:
+    """For a `TracePolicy` that records nothing."""
+    return {}
+
+
+@attrs.define(init=False, unsafe_hash=True, repr=False)
 class Send:
     """Asks for one run of `node` in the next step, on `arg` in place of the state."""
 
     node: str
     arg: Any
+    timeout: TimeoutPolicy | None = None
+    """Replaces the node's own, for this run of it."""
 
-    def __init__(self, node: str, arg: Any, *, timeout: object = None) -> None:
-        if timeout is not None:
-            refuse_options("Send", timeout=timeout)
+    def __init__(self, node: str, arg: Any, *, timeout: Timeout = None) -> None:
         self.node = node
         self.arg = arg
+        self.timeout = None if timeout is None else TimeoutPolicy.coerce(timeout)
+
+    def __repr__(self) -> str:
+        timeout = f", timeout={self.timeout!r}" if self.timeout else ""
+        return f"Send(node={self.node!r}, arg={self.arg!r}{timeout})"
 
 
 @attrs.frozen(kw_only=True, slots=False, repr=False)
@@ -159,12 +217,18 @@ def _discard(chunk: Any) -> None:
     """The stream writer of a run that nobody listens to."""
 
 
+def _unwatched() -> None:
+    """The heartbeat of code that runs outside a graph."""
+
+
 @attrs.frozen(kw_only=True)
 class Runtime(Generic[ContextT]):
     """What a node receives as its `runtime` parameter."""
 
     context: ContextT = None  # type: ignore[assignment]
     stream_writer: StreamWriter = _discard
+    heartbeat: Callable[[], None] = _unwatched
+    """Tells an idle timeout, from any thread, that the node is making progress."""
     execution_info: ExecutionInfo | None = None
     idempotency_key: str | None = None
     """For a node with declared effects: the same in every retry of this task, and after a crash."""

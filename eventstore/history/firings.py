@@ -42,6 +42,8 @@ def effects(thread: Thread) -> list[Effect]:
             running[task] = recorded.id
         elif event.kind in _OUTCOMES and task in running:
             outcomes[running[task]] = _OUTCOMES[event.kind]
+            if "handler" in event.details:  # What follows in this task is not the node's doing.
+                del running[task]
     steps = [_root_step(thread, recorded) for recorded in started]
     branches = _branches_through(thread, set(steps)) if started else {}
     return [

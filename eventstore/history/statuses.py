@@ -102,7 +102,7 @@ def _unsettled(thread: Thread, checkpoint: Checkpoint) -> Iterator[Event]:
         elif event.kind == "error":
             if "rejects" in details:
                 answered.discard(details["rejects"])
-            if "released" not in details:
+            if "released" not in details and "handler" not in details:
                 errors[event.task] = event
     yield from errors.values()
     yield from (

@@ -39,6 +39,10 @@ class Step:
     """A node of the parent graph that its `Command` goes to."""
     called: bool = False
     """Whether `inner` is invoked by a function and is not the node itself."""
+    rescue: tuple[str, ...] | None = None
+    """It has an error handler, which goes to these nodes."""
+    doomed: bool = False
+    """Whether it always fails, and so always needs that handler."""
 
 
 @attrs.frozen
@@ -98,6 +102,8 @@ def designs(draw, prefix="", depth=2, outside=()):
             escapes=draw(rarely(st.sampled_from(outside), None, 6)) if outside and not inner else None,
             called=bool(inner) and draw(st.booleans()),
         )
+        if not inner and not step.escapes and draw(rarely(st.just(True), False)):
+            step = attrs.evolve(step, rescue=draw(some(later, 1)), doomed=draw(st.booleans()))
         steps.append(step)
     if any(step.escapes for step in steps):  # What its siblings get done first would be a matter of timing.
         line = [
@@ -124,7 +130,9 @@ class World:
 def build(design, api, world, checkpointer=None, asynchronous=False):
     builder = api.StateGraph(State)
     for step in design.steps:
-        builder.add_node(step.name, _node(step, api, world, asynchronous), defer=step.defer)
+        handler = None if step.rescue is None else _handler(step, api, world)
+        node = _node(step, api, world, asynchronous)
+        builder.add_node(step.name, node, defer=step.defer, error_handler=handler)
     for entry in design.entries:
         builder.add_edge(START, entry)
     for sources, target in design.joins:
@@ -152,7 +160,7 @@ def _node(step, api, world, asynchronous):
 
     def work(state, writer):
         world.calls.append((step.name, tuple(state["trail"]), state.get("note", "")))
-        if step.name in world.broken:
+        if step.doomed or step.name in world.broken:
             raise Outage(step.name)
         writer({"at": step.name})
         asked = f"{step.name} after {len(state['trail'])}"
@@ -166,6 +174,14 @@ def _node(step, api, world, asynchronous):
         return work(state, writer)
 
     return awork if asynchronous else work
+
+
+def _handler(step, api, world):
+    def rescue(state, error: api.NodeError):
+        world.calls.append((f"{error.node} rescued", tuple(state["trail"]), state.get("note", "")))
+        return api.Command(update={"trail": [f"{step.name} rescued"]}, goto=list(step.rescue))
+
+    return rescue
 
 
 def _router(step, api):

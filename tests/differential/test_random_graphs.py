@@ -137,7 +137,9 @@ class Pair:
             return True
         writer, *others = history[target["parent"]]["tasks"]
         commands = [
-            step.name for step in self.design.steps if step.goto or (step.inner and step.inner.escapes)
+            step.name
+            for step in self.design.steps
+            if step.goto or step.rescue is not None or (step.inner and step.inner.escapes)
         ]
         return bool(others) or writer["name"] in commands + pending or writer["path"][0] == "__pregel_push"
 

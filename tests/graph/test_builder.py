@@ -16,7 +16,6 @@ from elsewhen.graph import (
     NodeTimeoutError,
     RetryPolicy,
     Runtime,
-    Send,
     StateGraph,
     Unsupported,
 )
@@ -81,7 +80,6 @@ def test_a_malformed_graph_is_refused_with_the_cause(mistake, error, message):
         lambda: started().set_node_defaults(cache_policy=object()),
         lambda: started().compile(store=object()),
         lambda: started().compile(cache=object()),
-        lambda: Send("a", {}, timeout=1),
     ],
 )
 def test_features_left_out_point_to_the_saver(use):

@@ -137,6 +137,8 @@ def event_lines(recorded: Recorded) -> Iterator[Line]:
         event.code and f"code {event.code[:10]}",
         event.follows and f"{'reuses' if details.get('reused') else 'follows'} {event.follows[:8]}",
         event.kind == "edit" and event.node and f"as {event.node}",
+        "handler" in details and f"handed to {details['handler']}",
+        "handles" in details and f"in place of {details['handles']}",
     ]
     verb = {"write": "ran", "question": "asked", "error": "failed", "effect": "began its effect"}.get(
         event.kind
