@@ -67,6 +67,10 @@ class Design:
     def deferred(self):
         return {step.name for design in (self, *self.subgraphs()) for step in design.steps if step.defer}
 
+    def rescued(self):
+        steps = (step for design in (self, *self.subgraphs()) for step in design.steps)
+        return {step.name for step in steps if step.rescue is not None}
+
     def names(self):
         """Of the nodes at every depth."""
         return [name for step in self.steps for name in (step.inner.names() if step.inner else [step.name])]

@@ -153,6 +153,17 @@ def a_handler_may_have_edges(api):
     return builder.compile().invoke(INPUT)
 
 
+@different(theirs=["h", "h"], ours=["h"])
+def a_handler_finishes_while_a_sibling_asks(api):
+    calls = []
+    builder = builder_of(api, error_handler=lambda state: calls.append("h") or {"note": "saved"})
+    builder.add_node("z", lambda state: {"trail": [api.interrupt("Go on?")]}).add_edge(START, "z")
+    app = builder.compile(api.InMemorySaver())
+    app.invoke(INPUT, HEAD)
+    app.invoke(api.Command(resume="yes"), HEAD)
+    return calls
+
+
 @different(theirs=[], ours=["Go on?"])
 def a_handlers_question_is_in_the_snapshot(api):
     app = app_of(api, error_handler=lambda state: api.interrupt("Go on?"))

@@ -14,7 +14,7 @@ from langgraph.errors import InvalidUpdateError
 from elsewhen import graph as elsewhen
 
 from .designs import START, designs
-from .sides import LANGGRAPH, Side, describe
+from .sides import HEAD, LANGGRAPH, Side, describe
 
 picks = st.integers(0, 30)
 moves = st.one_of(
@@ -51,7 +51,16 @@ class Pair:
     def run(self, make_input, at=None, streamed=False):
         if "error" in self.both(lambda side: side.run(make_input(side), at, streamed)):
             raise Parted
+        self.part_if_a_handler_waits()
         self.compare()
+
+    def part_if_a_handler_waits(self):
+        """LangGraph calls a finished handler again each time that its unfinished step is resumed."""
+        tasks = list(self.theirs.call("get_state", HEAD, subgraphs=True).tasks)
+        for task in tasks:
+            if task.error and task.name in self.design.rescued():
+                raise Parted
+            tasks += getattr(task.state, "tasks", ())
 
     def compare(self):
         self.both(Side.history)
@@ -156,11 +165,13 @@ class Pair:
         outcome = self.both(lambda side: side.run({"trail": ["input"]}))
         for side in (self.ours, self.theirs):
             side.world.broken = set()
+        self.part_if_a_handler_waits()
         if outcome.get("error") == "Outage":
             # Which siblings had finished is a matter of timing, so their calls are not compared.
             outcome = self.both(lambda side: {**side.run(None), "calls": None})
         if "error" in outcome:
             raise Parted
+        self.part_if_a_handler_waits()
         self.compare()
 
 
