@@ -42,7 +42,7 @@ def _is_the_nodes_failure(job: Job, error: BaseException) -> bool:
 
 
 async def _record(job: Job, error: BaseException, handler: str, driver: Driver) -> None:
-    """A handler may undo the node's work, so a crash must not lead to the node's running again."""
+    """A handler may compensate for the node's work, so after a crash the node must not run again."""
     cursor = job.run.cursor
     if cursor.recorder is None:
         return

@@ -47,7 +47,7 @@ class Memory:
             if recorder is None or job.result or job.node is None or run.context_digest == _UNKNOWN:
                 continue
             if job.fault is not None:
-                continue  # Its node has failed in this very step, and the handler may have to undo its work.
+                continue  # Its node has failed in this very step, so the handler has work to do.
             assert run.cursor.at is not None
             if job.node not in self._checked:
                 notice_edits(job.node.action)
