@@ -21,7 +21,9 @@ _NULL = b"\xff" * 4
 
 
 def exchange(connection: PGconn, statement: bytes, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-    types, data = zip(*map(_parameter, values), strict=True) if values else ((), ())
+    parameters = [_parameter(value) for value in values]
+    # Lists, since early releases of psycopg 3.2 take no other sequence.
+    types, data = [kind for kind, _ in parameters], [raw for _, raw in parameters]
     formats = [Format.TEXT if kind == _INFERRED else Format.BINARY for kind in types]
     connection.send_query_params(statement, data, types, formats, Format.BINARY)
     while connection.flush():
