@@ -27,6 +27,7 @@ _ENGINES: dict[str, Literal["elsewhen", "langgraph"]] = {
     "elsewhen.graph.": "elsewhen",
     "langgraph.": "langgraph",
 }
+_EXTRAS = {"langchain_core": "langchain", "langgraph": "langgraph"}
 _SPEC_HINT = "Name one with --graph file.py:name."
 
 
@@ -227,7 +228,10 @@ def _users_code(source: str) -> Iterator[None]:
         raise
     except Exception as error:
         message = f"loading {source} raised {type(error).__name__}: {error}"
-        raise Refused(message, "\n".join(users_frames(error)) or None) from error
+        hints = users_frames(error)
+        if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+            hints.append(f"It comes with the {_EXTRAS[error.name]!r} extra of elsewhen.")
+        raise Refused(message, "\n".join(hints) or None) from error
 
 
 def users_frames(error: BaseException) -> list[str]:

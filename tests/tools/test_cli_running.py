@@ -309,6 +309,13 @@ def test_a_graph_that_cannot_be_loaded_says_why(source, spec, message):
     assert not Path("new").exists()
 
 
+@pytest.mark.parametrize(("module", "extra"), [("langchain_core", "langchain"), ("langgraph", "langgraph")])
+def test_a_graph_that_imports_a_missing_extra_names_it(monkeypatch, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    Path("agent.py").write_text(f"import {module}")
+    assert f"the '{extra}' extra" in elsewhen("run", "t", "--graph=agent.py", code=1).err
+
+
 def test_everything_that_the_demo_suggests_works(tmp_path):
     del os.environ["ELSEWHEN_STORE"]
     elsewhen("demo")
