@@ -41,7 +41,7 @@ def visit(browser, store):
             url = exits.enter_context(running(create_app(store, graphs, actor="dana", tokens=tokens)))
             context = browser.new_context(**{"viewport": {"width": 1360, "height": 860}, **window})
             page = exits.enter_context(context).new_page()
-            page.on("pageerror", faults.append)
+            page.on("pageerror", lambda error: faults.append(error))
             page.on("console", note)
             page.goto(f"{url}/#{place}")
             return page
