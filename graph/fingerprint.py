@@ -23,6 +23,7 @@ from typing import Any
 
 import attrs
 from blake3 import blake3
+from typing_extensions import Format, get_annotations
 
 from .actions import closure_of, is_graph, names_in
 from .blueprint import Action, Blueprint
@@ -198,7 +199,7 @@ class _Reader:
             yield [(name, part) for name, part in vars(cls).items() if _is_written_by_hand(name, part)]
             yield [(name, info.description) for name, info in getattr(cls, "model_fields", {}).items()]
             yield list(_defaults(cls))
-            yield list(vars(cls).get("__annotations__", ()))
+            yield list(get_annotations(cls, format=Format.FORWARDREF))
 
     def _instance(self, value: Any) -> Iterator[Any]:
         cls = type(value)
@@ -238,6 +239,8 @@ def _library_folders() -> tuple[str, ...]:
 
 def _is_written_by_hand(name: str, part: Any) -> bool:
     """Leaves out what Python and data class libraries put into a class."""
+    if name.startswith("__annotate"):  # From Python 3.14. It closes over the class's whole namespace.
+        return False
     if isinstance(part, FunctionType):
         return not name.startswith("__") or not part.__code__.co_filename.startswith("<")
     return name == "__doc__" or not name.startswith(("__", "_abc_"))
