@@ -73,7 +73,8 @@ class Plan:
             return "Nothing would run: the graph had finished at this checkpoint."
         if self.steps:
             tokens = self.input_tokens + self.output_tokens
-            cost = f"{self.seconds:.3g} s" + (f" and {tokens:,} model tokens" if tokens else "")
+            time = f"{self.seconds:,.2f} s" if self.seconds >= 0.01 else "under 0.01 s"
+            cost = time + (f" and {tokens:,} model tokens" if tokens else "")
             took = f"They took {cost}. " if self.seconds else ""  # LangGraph's engine records no times.
             lines = [
                 f"Running from here executes the nodes again. Last time these ran: {_listed(self.nodes)}.",

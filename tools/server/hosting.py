@@ -86,11 +86,15 @@ def running(app: Starlette, port: int = 0) -> Iterator[str]:
     """Serve on loopback from a background thread, on a free port unless one is given. Yields the address."""
     listener, url = _listen(app, "127.0.0.1", port)
     server = _Server(app)
-    thread = threading.Thread(target=server.run, args=([listener],), name="elsewhen-server", daemon=True)
-    with listener:
-        thread.start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
+
+    def run() -> None:
+        with listener:  # If the server fails, its clients are refused and not left waiting.
+            server.run([listener])
+
+    thread = threading.Thread(target=run, name="elsewhen-server", daemon=True)
+    thread.start()
+    try:
+        yield url
+    finally:
+        server.should_exit = True
+        thread.join()
