@@ -130,6 +130,16 @@ class Agenda:
         tasks = [task.renewed(task.id if task.id in keep_ids else "") for task in self.tasks]
         return attrs.evolve(self, tasks=tasks)
 
+    def cancelled(self, program: Program) -> Agenda:
+        """What outlasts an edit as some other node: a complete join stays complete, and its target due."""
+        due = [target for target in (*self.settled, *self.held) if isinstance(target, str)]
+        joins, held = dict(self.joins), []
+        for join in (join for node in due for join in program.joins_before.get(node, ())):
+            # A join is reset when its target is scheduled.
+            if set(join.sources).issubset(joins.setdefault(join_name(join), sorted(join.sources))):
+                held.append(join.target)
+        return attrs.evolve(self, joins=joins, held=held)
+
     def after(
         self,
         program: Program,

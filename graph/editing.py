@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from elsewhen.eventstore import Checkpoint, Event, Recorded, Store, Thread, did_you_mean
 
 from .agenda import Agenda, Parcel, Target, Task, merge_order
@@ -263,7 +261,7 @@ class Editor:
                 **cursor.subgraphs,
                 **{k: v for job in jobs for k, v in job.subgraphs.items()},
             }
-        before = cursor.agenda if gone or ending else attrs.evolve(cursor.agenda, held=())
+        before = cursor.agenda if gone or ending else cursor.agenda.cancelled(self._program)
         kept = remaining if self._live else [task.renewed() for task in remaining]
         await self._commit(
             before.after(self._program, [job.choice for job in (*siblings, *edits)], kept), events

@@ -6,6 +6,7 @@ has them. For a long search: HYPOTHESIS_PROFILE=long pytest tests/differential
 
 import contextlib
 
+import attrs
 import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
@@ -141,7 +142,8 @@ class Pair:
         if self.design.deferred() & set(pending):  # There it stays pending, whatever the edit.
             return True
         if as_node is not None:
-            return len(pending) > 1 and as_node in pending
+            is_joined = any(target == as_node for _, target in self.design.joins)
+            return as_node in pending and (len(pending) > 1 or is_joined)
         if target["source"] != "loop":
             return True
         writer, *others = history[target["parent"]]["tasks"]
@@ -188,3 +190,10 @@ def play(design, asynchronous, script, api=elsewhen):
 @given(designs(), st.lists(moves, max_size=6))
 def test_engines_agree(asynchronous, design, script):
     play(design, asynchronous, script)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(designs().filter(lambda design: design.joins), st.none() | picks, st.lists(moves, max_size=3))
+def test_engines_agree_on_edits_before_a_join(design, author, script):
+    paused = attrs.evolve(design, before=(design.joins[0][1],))
+    play(paused, False, [("edit", None, author), ("proceed", False), *script])

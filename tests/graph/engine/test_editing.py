@@ -32,11 +32,12 @@ def test_routers_choose_again_on_the_edited_state(store):
     assert [graph.get_state(graph.update_state(head(), {"note": to})).next for to in "yx"] == [("y",), ("x",)]
 
 
-def test_an_edit_after_a_parallel_step_keeps_its_join(store):
+@pytest.mark.parametrize("as_node", [None, "a"])
+def test_an_edit_after_a_parallel_step_keeps_its_join(store, as_node):
     builder = fan(a=mark("a"), b=mark("b")).add_node("join", mark("join")).add_edge(["a", "b"], "join")
     graph = builder.compile(checkpointer=store, interrupt_before=["join"])
     graph.invoke({}, head())
-    graph.update_state(head(), {"trail": ["hand"]})
+    graph.update_state(head(), {"trail": ["hand"]}, as_node)
     assert graph.invoke(None, head())["trail"] == ["a", "b", "hand", "join"]
 
 
