@@ -14,6 +14,7 @@ from .cursor import Cursor, Log, Recorder
 from .drivers import Driver
 from .errors import InvalidUpdateError
 from .jobs import Job
+from .logs import conclude
 from .namespaces import chain_to, current, within
 from .opening import edit_event, read_from_caller, steer
 from .progress import Progress
@@ -181,7 +182,7 @@ class Editor:
         agenda.tasks = [Task(START), *(task for task in agenda.tasks if task.node != START)]
         cursor.commit("input", agenda)
         job = Job(self._run, agenda.tasks[0], cursor.step + 1, result=result)
-        job.conclude()
+        conclude(job)
         cursor.record([job.log])
 
     async def _amend(self, result: Result) -> None:

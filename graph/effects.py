@@ -11,6 +11,7 @@ import attrs
 
 from elsewhen.eventstore import Checkpoint, Event, Recorded, Thread
 
+from .logs import task_event
 from .namespaces import node_path
 from .types import START, Interrupt
 
@@ -188,7 +189,7 @@ def _effect_event(job: Job) -> Event:
     details = {"effect": job.node.effects, "key": job.task.key, "path": node_path(job.namespace)}
     if job.root is not keeper:
         details["within"] = job.root.task.id
-    event = keeper.event("effect", actor=keeper.run.cursor.recorder.actor, details=details)
+    event = task_event(keeper, "effect", actor=keeper.run.cursor.recorder.actor, details=details)
     return attrs.evolve(event, node=job.task.node)
 
 

@@ -12,6 +12,7 @@ import attrs
 from elsewhen.eventstore import NOTHING, Event, StoreError, decode
 
 from .errors import GraphBubbleUp, NeedsEventLoop, NodeError, RecordedError
+from .logs import error_event
 
 if TYPE_CHECKING:
     from .drivers import Driver
@@ -46,7 +47,7 @@ async def _record(job: Job, error: BaseException, handler: str, driver: Driver) 
     cursor = job.run.cursor
     if cursor.recorder is None:
         return
-    event = job.error_event(error)
+    event = error_event(job, error)
     calls = {"children": dict(job.children), "subgraphs": dict(job.subgraphs)}
     details = {**event.details, "handler": handler, **{name: made for name, made in calls.items() if made}}
     job.log.append(attrs.evolve(event, details=details))

@@ -1,4 +1,4 @@
-"""Carrying out one task: its node, with retries, then its routers, and the events that tell of it."""
+"""Carrying out one task: its node, with retries, then its routers."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from elsewhen.eventstore import NOTHING, Blob, Event, Recorded, StoreError, decode, encode, now
+from elsewhen.eventstore import NOTHING, Event, decode, now
 
 from .agenda import STORED, Target, Task, derive_id
 from .blueprint import Action, Node
 from .configs import JOB
 from .cursor import Log
-from .errors import GraphBubbleUp, GraphInterrupt, NodeError, ParentCommand
-from .fingerprint import code_fingerprint
+from .errors import GraphBubbleUp, NodeError, ParentCommand
 from .handlers import hand_over, resume_handler
 from .namespaces import task_namespace
 from .progress import BLANK, TaskRecord
@@ -342,86 +341,6 @@ class Job:
         if isinstance(self.error, Exception) and not isinstance(self.error, GraphBubbleUp):
             self.error.add_note(f"During task with name {self.name!r} and id {self.task.id!r}")
         return self.error
-
-    def conclude(self, *, set_aside: bool = False) -> None:
-        """Log how it ended. If it is `set_aside` until its step can commit, the event keeps its routes."""
-        if self.run.cursor.recorder is None:
-            return
-        if self.result is not None and not self.logged:
-            self.log.append(self._result_event(self.result, set_aside))
-            self.logged = True
-        elif set_aside and self.finished and self.record.result is not None:
-            self._log_routes(self.record.result)
-        if isinstance(self.error, GraphInterrupt):
-            questions = self.run.root.dialogue.question_events(self, self.error.interrupts)
-            self.log += questions
-            self.has_asked = bool(questions)
-        elif self.error is not None and not isinstance(self.error, ParentCommand):
-            self.log.append(self.error_event(self.error))
-
-    def _log_routes(self, recalled: Recorded) -> None:
-        """Restate a result whose routers have succeeded only now."""
-        assert self.result is not None
-        details, attachments = {**recalled.event.details, "carried": True}, dict(recalled.event.attachments)
-        attrs.evolve(self.result, writes=()).describe(details, attachments, with_routes=True)
-        self.log.remove(recalled)
-        self.log.append(
-            attrs.evolve(recalled.event, details=details, attachments=attachments, follows=recalled.hash)
-        )
-
-    def event(self, kind: Any, **fields: Any) -> Event:
-        cursor = self.run.cursor
-        return Event(kind, cursor.checkpoint_id, cursor.namespace, self.name, self.task.id, **fields)
-
-    def _result_event(self, result: Result, set_aside: bool) -> Event:
-        run, task, node = self.run, self.task, self.node
-        cursor = run.cursor
-        assert cursor.recorder is not None
-        details: dict[str, Any] = self._notes()
-        attachments: dict[str, Blob] = {"given": task.parcel.blob} if task.parcel and task.parcel.blob else {}
-        result.describe(details, attachments, set_aside)
-        if self.fault is not None:
-            details["handles"] = self.fault.node
-        return Event(
-            "write" if node else "input",
-            cursor.checkpoint_id,
-            cursor.namespace,
-            self.name,
-            task.id,
-            result.blobs,
-            self.started or now(),
-            self.duration,
-            code_fingerprint(node.action) if node else None,
-            cursor.recorder.actor,
-            () if task.parcel or not node else run.program.reads[task.node],
-            attachments,
-            details,
-            self.follows,
-        )
-
-    def _notes(self) -> dict[str, Any]:
-        if not (self.tokens or self.questions or self.calls or self.follows or self.run.context is not None):
-            return {}
-        notes = {
-            "tokens": self.tokens,
-            "questions": self.questions,
-            "calls": self.calls,
-            "children": dict(self.children),
-            "subgraphs": dict(self.subgraphs),
-            "context": self.node and self.run.context_digest,
-            "reused": self.follows is not None,
-        }
-        return {name: value for name, value in notes.items() if value}
-
-    def error_event(self, error: BaseException, *, discards: bool = False) -> Event:
-        notes = {"discards": discards, "rejects": self.rejected, "tokens": self.tokens}
-        details = {name: value for name, value in notes.items() if value}
-        details["error"] = repr(error).encode(errors="backslashreplace").decode()
-        try:
-            attachments = {"value": encode(error, "error")}
-        except StoreError:
-            attachments = {}
-        return self.event("error", duration=self.duration, attachments=attachments, details=details)
 
 
 def _backoff(policy: RetryPolicy, attempt: int) -> float:

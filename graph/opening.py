@@ -19,6 +19,7 @@ from .configs import checkpoint_name
 from .cursor import Cursor
 from .errors import EmptyInputError, InvalidUpdateError
 from .jobs import Job
+from .logs import conclude
 from .namespaces import chain_to, find_call, named_checkpoint, node_path
 from .results import Result, read_output
 from .state import duplicate
@@ -132,7 +133,7 @@ def _take_input(run: Run, result: Result) -> bool:
     run.limit_steps()
     cursor.commit("input", Agenda([Task(START)], before.joins, before.deferred, caller=before.caller))
     job = Job(run, cursor.agenda.tasks[0], cursor.step + 1, result=result)
-    job.conclude()
+    conclude(job)
     cursor.state.expect_input()
     cursor.record([job.log])
     run.jobs = [job]

@@ -11,6 +11,7 @@ from elsewhen.eventstore import Blob, Classes, Event, decode, encode
 
 from .errors import GraphInterrupt
 from .jsonschemas import json_schema
+from .logs import task_event
 from .types import Interrupt
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ class Dialogue:
             floating = root.run.cursor.progress.floating.pop()
         except IndexError:
             return None
-        answer = self._floated[id] = root.event(
+        answer = self._floated[id] = task_event(
+            root,
             "answer",
             actor=floating.event.actor,
             attachments=floating.event.attachments,
@@ -82,7 +84,7 @@ def _question_event(job: Job, question: _Question, part: int) -> Event:
         assert question.asker is not None
         cursor = question.asker.run.cursor
         details["asked_in"] = [cursor.namespace, cursor.checkpoint_id]
-    return job.event("question", attachments={"value": question.blob}, details=details)
+    return task_event(job, "question", attachments={"value": question.blob}, details=details)
 
 
 def _json_schema(response_schema: Any) -> Any:

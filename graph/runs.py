@@ -18,6 +18,7 @@ from .drivers import Abandoned, Driver
 from .effects import Guard
 from .errors import GraphInterrupt, GraphRecursionError, ParentCommand
 from .jobs import Job
+from .logs import conclude, error_event
 from .opening import open_nested, open_root
 from .progress import FRESH, Progress
 from .questions import Dialogue
@@ -243,7 +244,7 @@ class Run:
         """Store what jobs did while their step is unfinished, and only then tell of it."""
         if jobs and (recorder := self.cursor.recorder) is not None:
             for job in jobs:
-                job.conclude(set_aside=True)
+                conclude(job, set_aside=True)
             self.cursor.record([job.log for job in jobs])
             await recorder.persist(self.driver, now=not all(job.finished for job in jobs))
         self.streams.ended(jobs)
@@ -261,11 +262,11 @@ class Run:
         except Exception as error:
             self.jobs = []
             if cursor.recorder is not None:
-                cursor.record([[job.error_event(error, discards=True) for job in jobs]])
+                cursor.record([[error_event(job, error, discards=True) for job in jobs]])
             raise
         events: Log = list(cursor.progress[None].events)
         for job in last:
-            job.conclude()
+            conclude(job)
         for job in jobs:
             events += job.log
             if job.subgraphs:
