@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from elsewhen.eventstore import Store
 
+pytest.register_assert_rewrite("tests.differential.scenarios")
 pytest_plugins = ["tests.postgres"]
 
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}

@@ -11,19 +11,11 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from elsewhen import graph as elsewhen
 
 from .designs import START, State
+from .scenarios import alike, different, outcome
 from .sides import HEAD, LANGGRAPH, describe, plain
-from .test_scenarios import history, mark, outcome
+from .test_scenarios import history, mark
 
-ALIKE, DIFFERENT = [], []
 INPUT = {"trail": []}
-
-
-def alike(scenario):
-    ALIKE.append(scenario)
-
-
-def different(theirs, ours):
-    return lambda scenario: DIFFERENT.append(pytest.param(scenario, theirs, ours, id=scenario.__name__))
 
 
 def broken(state):
@@ -294,13 +286,3 @@ def a_trace_policy_changes_what_tracers_record_and_nothing_else(api):
         for run in tracer.traced_runs[0].child_runs:
             seen.append((run.name, run.inputs, run.outputs, [child.outputs for child in run.child_runs]))
     return seen
-
-
-@pytest.mark.parametrize("scenario", ALIKE)
-def test_engines_agree(scenario):
-    assert scenario(elsewhen) == scenario(LANGGRAPH)
-
-
-@pytest.mark.parametrize(("scenario", "theirs", "ours"), DIFFERENT)
-def test_engines_differ_as_documented(scenario, theirs, ours):
-    assert (outcome(scenario, LANGGRAPH), outcome(scenario, elsewhen)) == (theirs, ours)

@@ -5,29 +5,9 @@ import dataclasses
 import operator
 from typing import Annotated, TypedDict
 
-import pytest
-
-from elsewhen import graph as elsewhen
-
 from .designs import END, START, Design, State, Step
-from .sides import HEAD, LANGGRAPH, Side, describe, plain
-
-ALIKE, DIFFERENT = [], []
-
-
-def alike(scenario):
-    ALIKE.append(scenario)
-
-
-def different(theirs, ours):
-    return lambda scenario: DIFFERENT.append(pytest.param(scenario, theirs, ours, id=scenario.__name__))
-
-
-def outcome(action, *args):
-    try:
-        return action(*args)
-    except Exception as error:
-        return type(error).__name__
+from .scenarios import alike, different, outcome
+from .sides import HEAD, Side, describe, plain
 
 
 def mark(name):
@@ -278,13 +258,3 @@ def a_paused_fork_is_run_again_by_its_config(api):
     side.run({"trail": []})
     side.run(None, 1)
     return [name for name, *_ in side.run(None, -1)["calls"]]
-
-
-@pytest.mark.parametrize("scenario", ALIKE)
-def test_engines_agree(scenario):
-    assert scenario(elsewhen) == scenario(LANGGRAPH)
-
-
-@pytest.mark.parametrize(("scenario", "theirs", "ours"), DIFFERENT)
-def test_engines_differ_as_documented(scenario, theirs, ours):
-    assert (outcome(scenario, LANGGRAPH), outcome(scenario, elsewhen)) == (theirs, ours)
