@@ -258,3 +258,12 @@ def a_paused_fork_is_run_again_by_its_config(api):
     side.run({"trail": []})
     side.run(None, 1)
     return [name for name, *_ in side.run(None, -1)["calls"]]
+
+
+@different(theirs=("c",), ours=())
+def an_edit_stands_in_for_a_joins_target(api):
+    steps = (Step("a"), Step("b"), Step("c"))
+    side = Side(api, Design(steps, ("a", "b"), joins=((("a", "b"), "c"),), before=("c",)))
+    side.run({"trail": []})
+    side.edit({"note": "by hand"}, None, "c")
+    return side.head()["next"]
