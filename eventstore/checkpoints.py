@@ -202,6 +202,8 @@ def read_checkpoint(source: Pack, id: bytes, address: int) -> Checkpoint:
         enclosing, subgraphs, origin, time = rest
         if len(links) != 4 + len(events) or not (links[0] is None or (parents and 0 < links[0] < address)):
             raise ValueError("its links do not match")
+        if not all(type(link) is int for link in links[4:]):
+            raise TypeError("an event's link is not an address")
         commit = Commit(
             checkpoint_id=checkpoint_id,
             namespace=namespace,

@@ -193,3 +193,18 @@ def test_a_small_row_cannot_claim_much_memory():
             assert tracemalloc.get_traced_memory()[1] < 20 << 20
         finally:
             tracemalloc.stop()
+
+
+@pytest.mark.parametrize("link", [None, "text", []])
+def test_a_commits_link_to_an_event_must_be_an_address(link):
+    _, rows = sample()
+    key, record = next(
+        (key, record)
+        for (table, key), row in rows.items()
+        if table == "records" and unpack((record := unframe(key, row))[0])[0] == "commit"
+        if record[2][-1][2][4:]
+    )
+    record[2][-1][2][4] = link
+    with pytest.raises(Damaged, match="malformed"):
+        for thread in load(rows | {("records", key): frame(key, record)}).threads():
+            list(thread.events())
