@@ -129,6 +129,8 @@ class World:
 
     calls: list = attrs.Factory(list)
     broken: set = attrs.Factory(set)
+    raised: list = attrs.Factory(list)
+    """Kept alive. LangGraph knows a handled error by its `id`, and swallows a later one that reuses it."""
 
 
 def build(design, api, world, checkpointer=None, asynchronous=False):
@@ -165,7 +167,8 @@ def _node(step, api, world, asynchronous):
     def work(state, writer):
         world.calls.append((step.name, tuple(state["trail"]), state.get("note", "")))
         if step.doomed or step.name in world.broken:
-            raise Outage(step.name)
+            world.raised.append(outage := Outage(step.name))
+            raise outage
         writer({"at": step.name})
         asked = f"{step.name} after {len(state['trail'])}"
         answers = [api.interrupt(f"{asked}, {number}") for number in range(step.questions)]
