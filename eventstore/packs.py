@@ -149,6 +149,8 @@ class Pack:
 
     def load(self, id: bytes, address: int) -> Blob:
         """The value at `address`, checked against `id`."""
+        if type(address) is not int:
+            raise Damaged(f"the link to value {id.hex()[:12]} is malformed")
         blob = self.caches.blobs.get((self.number, address))
         if blob is None:
             try:

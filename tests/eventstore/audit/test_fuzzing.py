@@ -208,3 +208,10 @@ def test_a_commits_link_to_an_event_must_be_an_address(link):
     with pytest.raises(Damaged, match="malformed"):
         for thread in load(rows | {("records", key): frame(key, record)}).threads():
             list(thread.events())
+
+
+@pytest.mark.parametrize("link", [None, []])
+def test_a_link_to_a_value_must_be_an_address(link):
+    thread = next(iter(sample()[0].threads()))
+    with pytest.raises(Damaged, match="malformed"):
+        thread.pack.load(bytes(32), link)
