@@ -57,11 +57,8 @@ class Parts:
         rest: dict[str, Any] = dict(checkpoint)
         values: dict[str, Any] = {}
         internal: dict[str, Any] = {}
-        for channel, value in checkpoint["channel_values"].items():
-            if is_state(channel):
-                values[channel] = value
-            else:  # The next step adds to a join's set in place.
-                internal[channel] = _join_as_it_is(value) if channel.startswith("join:") else value
+        for channel, value in with_joins_copied(checkpoint)["channel_values"].items():
+            (values if is_state(channel) else internal)[channel] = value
         rest["channel_values"] = internal
         callers = dict(metadata)
         own = {key: callers.pop(key) for key in _OWN_METADATA if key in callers}
@@ -103,6 +100,13 @@ class Parts:
             return (datetime.fromisoformat(self.bookkeeping["checkpoint"]["ts"]) - _EPOCH) // _MICROSECOND
         except (KeyError, TypeError, ValueError):
             return now()
+
+
+def with_joins_copied(checkpoint: TheirCheckpoint) -> TheirCheckpoint:
+    """The next step adds to a join's set in place, and may not wait for this checkpoint to be stored."""
+    values = checkpoint["channel_values"]
+    joins = {name: _join_as_it_is(value) for name, value in values.items() if name.startswith("join:")}
+    return {**checkpoint, "channel_values": values | joins} if joins else checkpoint
 
 
 def _join_as_it_is(value: Any) -> Any:

@@ -33,7 +33,7 @@ from elsewhen.eventstore import (
 )
 
 from . import reading
-from .commits import ENGINE, Decode, Parts, bookkeeping_of, config_of, text
+from .commits import ENGINE, Decode, Parts, bookkeeping_of, config_of, text, with_joins_copied
 from .deltas import history_in
 from .foreign import decode_with
 from .recorder import Caller, check_engine
@@ -213,12 +213,21 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
 
     aget_tuple = _in_a_thread(get_tuple)
     aget_delta_channel_history = _in_a_thread(get_delta_channel_history)
-    aput = _in_a_thread(put)
     aput_writes = _in_a_thread(put_writes)
     adelete_thread = _in_a_thread(delete_thread)
     adelete_for_runs = _in_a_thread(delete_for_runs)
     acopy_thread = _in_a_thread(copy_thread)
     aprune = _in_a_thread(prune)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        steady = with_joins_copied(checkpoint)  # Now, since the run goes on while a thread is found.
+        return await asyncio.to_thread(self.put, config, steady, metadata, new_versions)
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         found = self.list(config, **options)

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -185,3 +186,20 @@ def test_a_serde_is_refused(store, saver):
         ElsewhenSaver(store, serde=JsonPlusSerializer())
     with pytest.raises(Refused, match="serde"):
         saver.serde = JsonPlusSerializer()
+
+
+def test_a_join_is_stored_as_it_was_when_aput_began(saver):
+    checkpoint = empty_checkpoint() | {"channel_values": {"join:a+b:c": (arrived := {"a"})}}
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        busy = loop.run_in_executor(None, (free := threading.Event()).wait)
+        putting = asyncio.create_task(saver.aput(T, checkpoint, {}, {}))
+        await asyncio.sleep(0)
+        arrived.add("b")
+        free.set()
+        await asyncio.gather(busy, putting)
+
+    asyncio.run(main())
+    assert saver.get(T)["channel_values"] == {"join:a+b:c": {"a"}}
