@@ -39,11 +39,16 @@ def as_tuple(
     )
 
 
-def is_checked_out(thread: Thread, head: Checkpoint) -> bool:
-    """Whether HEAD was moved by hand. Otherwise it is the last root commit that was put."""
-    if head.position == thread.as_found.length:
+def is_checked_out(thread: Thread, commit: Checkpoint) -> bool:
+    """Whether HEAD had been moved here by hand when `thread` was found. A put takes it to the last commit."""
+    if commit.id != thread.as_found.head_id or commit.position == thread.as_found.length:
         return False
-    return next(thread.history(""), head).position != head.position and thread.head().id == head.id  # type: ignore[union-attr]
+    return next((root for root in thread.history("") if _was_there(root, thread)), commit).id != commit.id
+
+
+def _was_there(commit: Checkpoint | None, thread: Thread) -> bool:
+    """A run's puts land while its subgraphs read, so a read goes by the moment when `thread` was found."""
+    return commit is not None and commit.position <= thread.as_found.length
 
 
 def latest(thread: Thread, namespace: str) -> Checkpoint | None:
@@ -51,7 +56,7 @@ def latest(thread: Thread, namespace: str) -> Checkpoint | None:
     if not namespace:
         return thread.head(thread.as_found)
     last = thread.latest(namespace)
-    head = last and thread.head()
+    head = last and thread.head(thread.as_found)
     if last is None or head is None or not last.commit.enclosing:
         return last
     is_one_call = ":" in namespace  # Its name has a task's id, so only that step's checkpoint leads to it.
@@ -74,11 +79,11 @@ def _on_the_way_to(head: Checkpoint, thread: Thread, namespace: str) -> Iterator
             ends[ancestor.commit.checkpoint_id] = end
             end, ancestor = ancestor.position, ancestor.parent(ahead=32)
         if under in ends:
-            after = (child.position for child in thread.activity(under).children)
+            after = (child.position for child in thread.activity(under).children if _was_there(child, thread))
             if min((at for at in after if at > candidate.position), default=math.inf) == ends[under]:
                 yield candidate
-        elif under > head.commit.checkpoint_id and thread.find(under) is None:  # It is still being put.
-            yield candidate
+        elif under > head.commit.checkpoint_id and not _was_there(thread.find(under), thread):
+            yield candidate  # The checkpoint that it runs under was still being put.
 
 
 def listed(

@@ -11,6 +11,7 @@ from elsewhen.eventstore import NOTHING, Activity, Blob, Cache, Checkpoint, Clas
 
 from .commits import ENGINE, Parts, is_same
 from .outcomes import outcome
+from .reading import is_checked_out
 from .steps import Step
 from .values import LiveState
 from .writes import Batch
@@ -184,6 +185,8 @@ class Recorder:
         if (start := self.thread.find(key[1], key[0])) is None:
             return None
         step = Step.at(start, self.thread.activity(start.commit.checkpoint_id, key[0]))
+        if is_checked_out(self.thread, start):
+            step.bookkeeping["rewound"] = True
         self._remember(key, step, None)
         return step
 

@@ -108,8 +108,7 @@ class ElsewhenSaver(BaseCheckpointSaver[Any]):
         if stored is None:
             return None
         activity = thread.activity(stored.commit.checkpoint_id, namespace)
-        is_head = stored.id == thread.as_found.head_id
-        rewound = is_head and reading.is_checked_out(thread, stored)
+        rewound = reading.is_checked_out(thread, stored)
         # Results that are not hidden after a checkout would be taken in place of running the nodes.
         events = unclaimed(activity) if rewound else activity.events
         live = LiveState() if _caller(config).in_run else None
