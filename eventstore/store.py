@@ -14,6 +14,7 @@ from .backends import Backend, T, Transaction, rows
 from .backends.memory import MemoryBackend
 from .committer import Background, Committer
 from .errors import Erased, NotFound, Refused, StoreError, did_you_mean
+from .forks import no_fork
 from .framing import unframe
 from .identity import ensure_identity, open_backend, read_identity, unlock
 from .index import Names, Summary, read_summary, thread_prefix, tombstone_key
@@ -117,9 +118,9 @@ class Store:
     def _thread(self, key: bytes, summary: Summary) -> Thread:
         pack = self._packs.get(summary.number)
         if pack is None:
-            pack = self._packs.setdefault(
-                summary.number, Pack(self.backend, summary.number, summary.key, self.caches)
-            )
+            pack = Pack(self.backend, summary.number, summary.key, self.caches)
+            with no_fork:  # A weak dictionary's `setdefault` is not atomic, and handles are compared by pack.
+                pack = self._packs.setdefault(summary.number, pack)
         return Thread(self, key, summary, pack)
 
     def _at(self, key: bytes) -> Thread | None:

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from elsewhen.eventstore import Store
 
 pytest.register_assert_rewrite("tests.differential.scenarios")
-pytest_plugins = ["tests.postgres"]
+pytest_plugins = ["tests.postgres", "tests.scheduling"]
 
 common = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=40, derandomize=True, **common)
