@@ -15,6 +15,8 @@ from .scenarios import alike, different, outcome
 from .sides import HEAD, LANGGRAPH, describe, plain
 from .test_scenarios import history, mark
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 INPUT = {"trail": []}
 
 

@@ -17,6 +17,8 @@ from elsewhen import graph as elsewhen
 from .designs import START, designs
 from .sides import HEAD, LANGGRAPH, Side, describe
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 picks = st.integers(0, 30)
 moves = st.one_of(
     st.tuples(st.just("proceed"), st.booleans()),

@@ -5,9 +5,13 @@ import dataclasses
 import operator
 from typing import Annotated, TypedDict
 
+import pytest
+
 from .designs import END, START, Design, State, Step
 from .scenarios import alike, different, outcome
 from .sides import HEAD, Side, describe, plain
+
+pytestmark = pytest.mark.usefixtures("unhurried")
 
 
 def mark(name):

@@ -6,15 +6,20 @@ For a long search: HYPOTHESIS_PROFILE=long pytest tests/tools/langgraph/test_dif
 import contextlib
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import INTERRUPT
 
 from elsewhen.eventstore import Store, audit, history
 from elsewhen.tools.langgraph import ElsewhenSaver
 from tests.differential.designs import START, designs
-from tests.differential.sides import LANGGRAPH, Side
+from tests.differential.sides import HEAD, LANGGRAPH, Side
 
 from .graphs import sqlite_saver
+
+pytestmark = pytest.mark.usefixtures("unhurried")
 
 picks = st.integers(0, 30)
 moves = st.tuples(
@@ -59,9 +64,19 @@ def assert_the_tools_agree(thread, side):
     """What is derived without the graph is what LangGraph derives with it."""
     scheduled = [[task.name for task in snapshot.tasks] for snapshot in side.snapshots()]
     assert [list(found.commit.next) for found in thread.history(oldest_first=True)] == scheduled
-    assert {asked.id for asked in history.status(thread).questions} == {
-        asked.id for asked in side.questions()
-    }
+    open_questions = {asked.id for asked in [*side.questions(), *unlisted_questions(side)]}
+    assert {asked.id for asked in history.status(thread).questions} == open_questions
+
+
+def unlisted_questions(side):
+    """`get_state` leaves out the tasks that a `Command(goto=)` given as input started, though they wait."""
+    listed = {task.id for task in side.call("get_state", HEAD).tasks}
+    writes = side.app.checkpointer.get_tuple(HEAD).pending_writes
+    finished = {task for task, channel, _ in writes if channel not in WRITES_IDX_MAP}
+    asked = (
+        value for task, channel, value in writes if channel == INTERRUPT and task not in listed | finished
+    )
+    return [question for questions in asked for question in questions]
 
 
 @settings(max_examples=settings().max_examples // 2)

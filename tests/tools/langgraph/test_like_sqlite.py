@@ -20,6 +20,8 @@ from elsewhen.tools.langgraph import ElsewhenSaver
 
 from .graphs import Trail, ask, before, chain, config, delta_state, fan_out, sqlite_saver, story
 
+pytestmark = pytest.mark.usefixtures("unhurried")
+
 PROGRAMS = []
 T = config()
 
