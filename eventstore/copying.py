@@ -8,6 +8,7 @@ from .checkpoints import Checkpoint, Recorded
 from .errors import Refused, StoreError
 from .index import ThreadIndex
 from .ledger import Ledger
+from .reconciliation import Past
 from .removal import erase_thread
 from .threads import Thread, contents
 from .transcription import Transcriber
@@ -35,19 +36,21 @@ def copy_thread(
 
 
 def _copy(source: Thread, target: Thread, lineage: _Lineage | None, actor: str | None) -> None:
-    refs, summary = source.refs(), source.summary()
+    past = Past()  # The source's own refs may be ahead of the records that are copied.
     writer = target.writer(exclusive=False)
     transcriber = Transcriber(source.pack, writer)
-    for _, record in source.pack.records(stop=summary.length + 1):
-        checkpoint, events = contents(source.pack, record)
-        if checkpoint is None:
-            transcriber.events([found for found in events if lineage is None or lineage.has_event(found)])
-        elif lineage is None or lineage.admit(checkpoint):
-            transcriber.commit(checkpoint)
+    with source.intact() as summary:
+        for position, record in source.pack.records(stop=summary.length + 1):
+            checkpoint, events = contents(source.pack, record)
+            past.follow(position, record, checkpoint, events)
+            if checkpoint is None:
+                transcriber.events([one for one in events if lineage is None or lineage.has_event(one)])
+            elif lineage is None or lineage.admit(checkpoint):
+                transcriber.commit(checkpoint)
     writer.flush()
     if lineage is not None or summary.head_id is None:
         return
-    tips = {(ref.name, ref.kind): target.get(transcriber.renamed(ref.hash)) for ref in refs}
+    tips = {(ref.name, ref.kind): target.get(transcriber.renamed(ref.hash)) for ref in past.refs.values()}
     head = target.get(transcriber.renamed(summary.head_id.hex()))
 
     def name_as_in_source(ledger: Ledger, index: ThreadIndex) -> None:

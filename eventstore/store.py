@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from .backends import Backend, T, Transaction, rows
 from .backends.memory import MemoryBackend
 from .committer import Background, Committer
-from .errors import Erased, NotFound, Refused, StoreError, did_you_mean
+from .errors import Erased, Gone, NotFound, Refused, StoreError, did_you_mean
 from .forks import no_fork
 from .framing import unframe
 from .identity import ensure_identity, open_backend, read_identity, unlock
@@ -23,6 +23,18 @@ from .packs import Caches, Pack
 from .threads import Thread
 
 MAX_NAME = 4096
+
+
+class _ErasablePack(Pack):
+    """Tells a thread that was erased under a reader from one that has lost a record."""
+
+    def _fetch(self, key: bytes, position: int, ahead: int) -> bytes:
+        try:
+            return super()._fetch(key, position, ahead)
+        except Gone:
+            if self.view.get("index", tombstone_key(self.number)) is None:
+                raise
+            raise Erased("the thread was erased while it was read") from None
 
 
 class Store:
@@ -118,7 +130,7 @@ class Store:
     def _thread(self, key: bytes, summary: Summary) -> Thread:
         pack = self._packs.get(summary.number)
         if pack is None:
-            pack = Pack(self.backend, summary.number, summary.key, self.caches)
+            pack = _ErasablePack(self.backend, summary.number, summary.key, self.caches)
             with no_fork:  # A weak dictionary's `setdefault` is not atomic, and handles are compared by pack.
                 pack = self._packs.setdefault(summary.number, pack)
         return Thread(self, key, summary, pack)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -114,6 +115,21 @@ class Thread:
         if row is None or (summary := read_row(Summary, self.key, row)).number != self.pack.number:
             raise Erased(f"thread {self.name!r} was erased")
         return self._notice(summary)
+
+    @contextmanager
+    def intact(self) -> Iterator[Summary]:
+        """Around a long read, in which an erasure or a prune would leave holes: raises if one came."""
+        before = self.summary()
+        try:
+            yield before
+        except (Damaged, NotFound):
+            self._refuse_if_pruned(before)
+            raise
+        self._refuse_if_pruned(before)
+
+    def _refuse_if_pruned(self, before: Summary) -> None:
+        if self.summary().prunes != before.prunes:
+            raise ConflictError(f"thread {self.name!r} was pruned while it was read")
 
     def head(self, summary: Summary | None = None) -> Checkpoint | None:
         """Where HEAD is now, or was in `summary`. None for a thread without commits."""

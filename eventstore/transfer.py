@@ -100,13 +100,14 @@ class _Sending:
 
     def run(self, actor: str | None) -> Transfer:
         before = _positions(self.target)
-        for position, record in self.source.pack.records(stop=self.source.summary().length + 1):
-            checkpoint, events = contents(self.source.pack, record)
-            self.theirs.follow(position, record, checkpoint, events)
-            if checkpoint is None:
-                self._send_events(events)
-            else:
-                self._send_commit(record, checkpoint, events)
+        with self.source.intact() as summary:
+            for position, record in self.source.pack.records(stop=summary.length + 1):
+                checkpoint, events = contents(self.source.pack, record)
+                self.theirs.follow(position, record, checkpoint, events)
+                if checkpoint is None:
+                    self._send_events(events)
+                else:
+                    self._send_commit(record, checkpoint, events)
         self.writer.flush()
         reason = {"actor": actor, "message": f"transferred from store {self.source.store.identity.id.hex()}"}
         names = Reconciliation(self.source, self.target, self.theirs, self.ours, reason)

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from ..backends import Transaction, rows
-from ..errors import ConflictError, Damaged
+from ..errors import Damaged
 from ..framing import pack
 from ..index import Names
 from ..journal import LINK_BYTES, header_digest, journal_key, next_link
@@ -38,14 +38,11 @@ def export_bundle(thread: Thread, path: Location, *, progress: Progress = no_pro
 
     The file is not encrypted and holds the thread's key, so erasing the thread does not reach it.
     """
-    with private_file(path) as file:
-        prunes = thread.summary().prunes
+    with private_file(path) as file, thread.intact():
         _write(thread, Framer(file), lambda done, total: progress(done, 4 * total))
         file.flush()
         result = verify_bundle(file.name, progress=lambda done, total: progress(total + 3 * done, 4 * total))
         if not result.ok:
-            if thread.summary().prunes != prunes:
-                raise ConflictError(f"thread {thread.name!r} was pruned while it was exported")
             raise Damaged(f"thread {thread.name!r} cannot be exported: {result.problems[0]}")
     return result
 

@@ -10,14 +10,16 @@ from urllib.parse import quote
 from ..checkpoints import Checkpoint, Recorded
 from ..errors import require_extra
 from ..history import author, label, view
+from ..index import Ref
 from ..threads import Thread, contents
 from .findings import Progress, moment, no_progress
 from .opening import Location
 from .private import private_file
 
 
-def _records(thread: Thread, progress: Progress) -> Iterator[tuple[Checkpoint | None, list[Recorded]]]:
-    length = thread.summary().length
+def _records(
+    thread: Thread, length: int, progress: Progress
+) -> Iterator[tuple[Checkpoint | None, list[Recorded]]]:
     for position, record in thread.pack.records(stop=length + 1):
         yield contents(thread.pack, record)
         if position % 200 == 0:
@@ -30,8 +32,8 @@ def export_jsonl(thread: Thread, path: Location, *, progress: Progress = no_prog
     An event that was stored with its commit, as an edit always is, has that commit's hash and message.
     """
     count = 0
-    with private_file(path) as file:
-        for checkpoint, events in _records(thread, progress):
+    with private_file(path) as file, thread.intact() as summary:
+        for checkpoint, events in _records(thread, summary.length, progress):
             made = {
                 "commit": checkpoint and checkpoint.hash,
                 "message": checkpoint and checkpoint.commit.message,
@@ -46,12 +48,14 @@ def export_prov(thread: Thread, path: Location, *, progress: Progress = no_progr
     """Write W3C PROV-JSON: commits and written values as entities, events as activities, and their agents."""
     require_extra("audit", "prov")
     graph = _Provenance(thread)
-    for checkpoint, events in _records(thread, progress):
-        for recorded in events:
-            graph.add_event(recorded, checkpoint.commit.actor if checkpoint else None)
-        if checkpoint is not None:
-            graph.add_commit(checkpoint)
-    graph.add_refs(thread)
+    with thread.intact():
+        refs = thread.refs()  # Before the commits, so that none names a commit that is left out.
+        for checkpoint, events in _records(thread, thread.summary().length, progress):
+            for recorded in events:
+                graph.add_event(recorded, checkpoint.commit.actor if checkpoint else None)
+            if checkpoint is not None:
+                graph.add_commit(checkpoint)
+    graph.add_refs(refs)
     with private_file(path) as file:
         graph.document.serialize(file, format="json")
 
@@ -132,8 +136,8 @@ class _Provenance:
         for event_id in checkpoint.event_ids:
             relate(id, f"run:event-{event_id.hex()}")
 
-    def add_refs(self, thread: Thread) -> None:
-        for ref in thread.refs():
+    def add_refs(self, refs: list[Ref]) -> None:
+        for ref in refs:
             id = f"run:{ref.kind}-{quote(ref.name, safe='')}"
             self.document.entity(id, {"prov:label": ref.name, "elsewhen:kind": ref.kind})
             self.document.specializationOf(f"run:commit-{ref.hash}", id)

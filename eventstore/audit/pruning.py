@@ -83,7 +83,10 @@ class _Shape:
     """How a thread's commits hang together, oldest first."""
 
     def __init__(self, thread: Thread) -> None:
-        self._head, self._refs = thread.summary().head_id, thread.refs()
+        summary = thread.summary()
+        self._head, self._refs = summary.head_id, thread.refs()
+        self._late: set[bytes] = set()
+        """Written since HEAD was read, so that nothing here is known to lead to them."""
         self.nodes: dict[bytes, _Node] = {}
         newest: dict[str, bytes] = {}
         for checkpoint in thread.history(None, oldest_first=True):
@@ -97,6 +100,8 @@ class _Shape:
                 commit.enclosing.get(""),
                 tuple(commit.subgraphs.items()),
             )
+            if checkpoint.position > summary.length:
+                self._late.add(checkpoint.id)
             if commit.namespace and ":" not in commit.namespace and commit.engine == "langgraph":
                 newest[commit.namespace] = checkpoint.id
         self._memories = list(newest.values())
@@ -110,7 +115,7 @@ class _Shape:
     def spared(self, cutoff: int | None, abandoned: bool, keep_last: int | None) -> set[bytes]:
         """The commits that miss one of the conditions, with their subgraphs' commits."""
         kept = {ref.id for ref in self._refs if ref.kind == "tag"}.union(
-            islice(self._ancestry(self._head), 1)
+            islice(self._ancestry(self._head), 1), self._late
         )
         if cutoff is not None:
             kept.update(id for id, node in self.nodes.items() if node.time >= cutoff)

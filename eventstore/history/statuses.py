@@ -10,6 +10,7 @@ from typing import Any, Literal, NewType
 import attrs
 
 from ..checkpoints import Checkpoint
+from ..errors import Erased
 from ..objects import Event
 from ..store import Store
 from ..threads import Thread
@@ -128,7 +129,7 @@ def list_threads(
     found.sort()
     if kind is None:  # Then no status is needed to know which threads are on the page.
         found, offset = found[offset:], 0
-    listed = (_listed(thread) for _, name in found if (thread := store.find(name)))
+    listed = filter(None, (_listed(thread) for _, name in found if (thread := store.find(name))))
     wanted = (row for row in listed if kind in (None, row.status.kind))
     return list(islice(wanted, offset, None if limit is None else offset + limit))
 
@@ -140,14 +141,11 @@ def _matches(name: str, pattern: str | None) -> bool:
     return pattern in name or fnmatchcase(name, pattern)
 
 
-def _listed(thread: Thread) -> Listed:
+def _listed(thread: Thread) -> Listed | None:
     summary = thread.as_found
+    try:
+        standing = status(thread, thread.head(summary))
+    except Erased:
+        return None
     times = Time(summary.created), Time(summary.updated)
-    return Listed(
-        thread.name,
-        status(thread, thread.head(summary)),
-        summary.branch,
-        summary.engine,
-        *times,
-        summary.size,
-    )
+    return Listed(thread.name, standing, summary.branch, summary.engine, *times, summary.size)

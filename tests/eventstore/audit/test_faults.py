@@ -7,13 +7,14 @@ import resource
 import shutil
 import signal
 import sys
+from functools import partial
 
 import pytest
 
-from elsewhen.eventstore import ConflictError, Refused, StorageFailure, Store, history
+from elsewhen.eventstore import ConflictError, NotFound, Refused, StorageFailure, Store, history
 from elsewhen.eventstore.audit import anchor, backup, erase, export_bundle, gc, prune, verify
 from elsewhen.eventstore.backends import lmdb, lmdb_folder
-from elsewhen.eventstore.backends.memory import MemoryBackend
+from tests.eventstore.overtaking import each_moment
 
 from .histories import dump, everything, line, step
 
@@ -222,53 +223,32 @@ MEANWHILE = {
 }
 
 
-def interleavings(change, work):
-    """Run `work` once for each of its reads, with `change` happening just before that read."""
-    for point in itertools.count():
-        backend = Interrupted()
-        store = Store(backend, "memory")
-        line(store, "order", 3, run_id="early")
-        line(store, "other", 1)
-        backend.arm(point, lambda store=store: change(store))
-        result = work(store, point)
-        if backend.interruption:
-            assert point > 5
-            return
-        yield store, result
-
-
-class Interrupted(MemoryBackend):
-    chains = 2
-    interruption = None
-
-    def arm(self, reads, interruption):
-        self.reads, self.interruption = reads, interruption
-
-    def scan(self, *arguments, **options):
-        if self.interruption and not self._lock._is_owned():
-            self.reads -= 1
-            if self.reads < 0:
-                interruption, self.interruption = self.interruption, None
-                interruption()
-        return super().scan(*arguments, **options)
+def two_threads(store):
+    line(store, "order", 3, run_id="early")
+    line(store, "other", 1)
 
 
 @pytest.mark.parametrize("name", MEANWHILE)
 def test_a_write_at_any_moment_of_a_verification_raises_no_false_alarm(name):
+    def problems(thread, store):
+        try:
+            return verify(store, thread).problems
+        except NotFound:
+            assert (name, thread) == ("erase", "order")
+            return []
+
     for thread in None, "order":
-        for _, result in interleavings(
-            MEANWHILE[name], lambda store, _, thread=thread: verify(store, thread)
-        ):
-            assert result.problems == []
+        for _, result in each_moment(two_threads, MEANWHILE[name], partial(problems, thread)):
+            assert result == []
 
 
 @pytest.mark.parametrize("name", MEANWHILE)
 def test_a_write_at_any_moment_of_a_backup_is_in_it_whole(name, tmp_path):
-    def work(store, point):
-        backup(store, tmp_path / str(point))
-        return tmp_path / str(point)
+    def work(store):
+        backup(store, folder := tmp_path / store.identity.id.hex())
+        return folder
 
-    for store, folder in interleavings(MEANWHILE[name], work):
+    for store, folder in each_moment(two_threads, MEANWHILE[name], work):
         with Store.open(folder) as copy:
             assert dump(copy) == dump(store)
 
