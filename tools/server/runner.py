@@ -53,7 +53,7 @@ class Runner:
         self._lease = Lease(service.store, os.urandom(16))
         self._lease_time = int(service.limits.lease * 1e6)
         self._jobs = service.jobs
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self._ended_feeds: Cache[str, Feed] = Cache(_KEPT_STREAMS_BYTES)
         self._watcher: threading.Thread | None = None
         self.closing = threading.Event()
@@ -64,7 +64,7 @@ class Runner:
     def feed(self, run_id: str) -> Feed | None:
         return job.feed if (job := self.job(run_id)) else self._ended_feeds.get(run_id)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work` in the background, and before the server stops."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
@@ -209,7 +209,9 @@ class Runner:
             job.cancelled = action
             job.work.cancel()
 
-    async def cancel(self, log: RunLog, run: Run, action: CancelAction) -> None:
+    async def cancel(self, log: RunLog, run: Run, action: CancelAction) -> Run:
+        """Returns the run's record, which is finished if this came too late."""
+
         def marked(run: Run) -> Run:
             return (
                 run
@@ -217,9 +219,10 @@ class Runner:
                 else attrs.evolve(run, cancel=action)
             )
 
-        await self._service.blocking(log.change, run, marked)
+        run = await self._service.blocking(log.change, run, marked)
         if (job := self.job(run.id)) is not None:
             self.stop(job, action)
+        return run
 
     async def finished(self, log: RunLog, run: Run) -> Run:
         while not run.finished:

@@ -58,10 +58,14 @@ def recent_error(thread: Thread, last: Run | None) -> dict[str, str] | None:
 
 
 def thread_status(service: Service, thread: Thread) -> str:
-    log = service.log(thread)
-    if log.unfinished(last := log.last()):
-        return "busy"
-    return "error" if recent_error(thread, last) else _THREAD_STATUS.get(history.status(thread).kind, "idle")
+    return _status_and_last_run(service, thread)[0]
+
+
+def _status_and_last_run(service: Service, thread: Thread) -> tuple[str, Run | None]:
+    kind, log = history.status(thread).kind, service.log(thread)
+    if log.was_busy(last := log.last()):
+        return "busy", last
+    return "error" if recent_error(thread, last) else _THREAD_STATUS.get(kind, "idle"), last
 
 
 def changed(thread: Thread) -> int:
@@ -70,9 +74,9 @@ def changed(thread: Thread) -> int:
 
 
 def thread_json(service: Service, thread: Thread) -> Json:
-    summary, last = thread.as_found, service.log(thread).last()
-    head = thread.head(summary)
+    head = thread.head(summary := thread.as_found)
     state = state_json(service, thread, head)
+    status, last = _status_and_last_run(service, thread)
     return {
         "thread_id": thread.name,
         "created_at": moment(summary.created),
@@ -80,7 +84,7 @@ def thread_json(service: Service, thread: Thread) -> Json:
         "state_updated_at": moment(summary.updated),
         "metadata": service.metadata(thread, last),
         "config": {},
-        "status": thread_status(service, thread),
+        "status": status,
         "values": head and state["values"],
         "interrupts": {task["id"]: task["interrupts"] for task in state["tasks"] if task["interrupts"]},
         "error": recent_error(thread, last),

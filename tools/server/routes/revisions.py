@@ -46,8 +46,8 @@ def _commit(checkpoint: Checkpoint) -> Json:
 
 
 def _status(service: Service, thread: Thread) -> str:
-    log = service.log(thread)
-    return "running" if log.unfinished(log.last()) else history.status(thread).kind
+    kind, log = history.status(thread).kind, service.log(thread)
+    return "running" if log.was_busy(log.last()) else kind
 
 
 @route("GET /threads")
@@ -78,7 +78,9 @@ def list_threads(call: Call, body: bodies.Listing) -> Json:
 
 
 def _refs(thread: Thread) -> Json:
-    summary, refs = thread.summary(), thread.refs()
+    summary = thread.summary()
+    # A run may move HEAD's branch between the two reads.
+    refs = [summary.tip if summary.tip and ref.name == summary.branch else ref for ref in thread.refs()]
     return {
         "head": summary.head_id and summary.head_id.hex(),
         "branch": summary.branch,

@@ -196,9 +196,8 @@ def get_run(call: Call) -> Json:
 async def cancel_run(call: Call, body: bodies.Cancel) -> Response:
     """Stop a run. `rollback` also moves HEAD back to where the run started, and deletes nothing."""
     log, run = await call.service.blocking(_named_run, call)
-    if run.finished:
+    if run.finished or (run := await call.runner.cancel(log, run, body.action)).finished:
         raise ConflictError(f"run {run.id} has already ended", f"Its status is {run.status!r}.")
-    await call.runner.cancel(log, run, body.action)
     if body.wait:
         await call.runner.finished(log, run)
     return Response(status_code=204 if body.wait else 202)
