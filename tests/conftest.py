@@ -14,6 +14,18 @@ settings.register_profile("long", max_examples=2000, derandomize=False, print_bl
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def plain_environment():
+    """The caller's store, colours, terminal and proxy must not change what a test sees."""
+    colours = ("FORCE_COLOR", "GITHUB_ACTIONS", "NO_COLOR", "PY_COLORS", "TTY_COMPATIBLE")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in (*colours, "TERMINAL_WIDTH", *(n for n in os.environ if n.startswith("ELSEWHEN_"))):
+            patch.delenv(name, raising=False)
+        patch.setenv("COLUMNS", "80")
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        yield
+
+
 @pytest.fixture
 def store(tmp_path):
     with Store.open(tmp_path / "store") as opened:
