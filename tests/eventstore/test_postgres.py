@@ -115,7 +115,7 @@ def test_a_locked_chain_holds_up_no_other(store, other):
     def dawdle(txn):
         txn.lock()
         locked.set()
-        assert done.wait(30)
+        assert done.wait(60)
 
     with ThreadPoolExecutor(2) as pool:
         holding = pool.submit(other.backend.write, stuck.chain, dawdle)

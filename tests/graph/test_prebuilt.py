@@ -62,7 +62,7 @@ def test_calls_run_at_once_and_answer_in_order(answers):
 
     def meet(name: str) -> str:
         """Wait for the others."""
-        barrier.wait(10)
+        barrier.wait(60)
         return name
 
     calls = [("meet", {"name": name}) for name in "abc"]

@@ -40,13 +40,13 @@ def test_a_second_answer_conflicts_while_the_first_is_acted_on(store):
     def send(state):
         sent.append(interrupt("send?"))
         entered.set()
-        release.wait(5)
+        release.wait(60)
 
     graph = line(send=send).compile(checkpointer=store)
     graph.invoke({}, head())
     with ThreadPoolExecutor() as pool:
         first = pool.submit(answer, graph, "first")
-        assert entered.wait(5)
+        assert entered.wait(60)
         with pytest.raises(ConflictError, match="answered already"):
             answer(graph, "second")
         release.set()

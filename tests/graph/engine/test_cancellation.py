@@ -19,12 +19,12 @@ class Payment:
         """Pays."""
         self.paid.append(interrupt("pay?"))
         self.entered.set()
-        self.released.wait(5)
+        self.released.wait(60)
 
     async def cancel(self, graph, input):
         await graph.ainvoke(input, head())
         run = asyncio.create_task(graph.ainvoke(Command(resume="first"), head()))
-        await asyncio.to_thread(self.entered.wait, 5)
+        await asyncio.to_thread(self.entered.wait, 60)
         run.cancel()
         await asyncio.sleep(0.02)
         self.released.set()

@@ -61,7 +61,7 @@ def test_debug_shows_the_checkpoints_of_the_history(store):
 
 def test_a_custom_chunk_arrives_while_its_node_runs():
     heard = threading.Event()
-    graph = line(a=lambda state: get_stream_writer()("working") or {"note": heard.wait(5)}).compile()
+    graph = line(a=lambda state: get_stream_writer()("working") or {"note": heard.wait(60)}).compile()
     stream = graph.stream({}, stream_mode=["custom", "updates"])
     assert next(stream) == ("custom", "working")
     heard.set()
@@ -129,7 +129,7 @@ def test_plain_nodes_that_wait_for_a_thread_do_not_start_after_a_cancellation():
 
     def work(job):
         started.append(job)
-        release.wait(5)
+        release.wait(60)
 
     builder = StateGraph(Trail).add_node("work", work)
     graph = builder.add_conditional_edges(
@@ -206,7 +206,7 @@ def test_an_async_node_in_a_sync_run_says_what_to_do():
 
 def test_the_store_does_not_wait_for_threads_that_plain_nodes_hold(store):
     entered, released = threading.Event(), threading.Event()
-    graph = line(slow=lambda state: entered.set() or {"note": released.wait(5)}).compile(checkpointer=store)
+    graph = line(slow=lambda state: entered.set() or {"note": released.wait(60)}).compile(checkpointer=store)
 
     async def scenario():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))

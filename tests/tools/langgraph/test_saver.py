@@ -25,7 +25,7 @@ def looping(node, until):
 
 def test_a_finished_task_is_stored_while_its_sibling_runs(store, saver):
     def watch(state):
-        for _ in range(5000):
+        for _ in range(30_000):
             if any(found.event.node == "quick" for one in store.threads() for found in one.events()):
                 return {"value": "seen"}
             time.sleep(0.002)

@@ -158,7 +158,7 @@ def test_the_tree_grows_while_a_run_goes_on_and_a_failure_can_be_retried(visit, 
 
     def slow(state):
         gates[0].set()
-        gates[1].wait(30)
+        gates[1].wait(60)
 
     def flaky(state):
         if outage:

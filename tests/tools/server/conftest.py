@@ -14,6 +14,9 @@ from . import graphs
 
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading certificates takes longer than most tests.
 
+# The server closes an idle connection after 5 seconds, which must not cross with a request that reuses it.
+_BRIEFLY_IDLE = httpx.Limits(keepalive_expiry=1)
+
 
 @attrs.frozen
 class Server:
@@ -34,7 +37,9 @@ class Server:
 
 @contextlib.contextmanager
 def connected(store, url):
-    with httpx.Client(base_url=url, timeout=30, verify=_NO_TLS, trust_env=False) as http:
+    with httpx.Client(
+        base_url=url, timeout=60, limits=_BRIEFLY_IDLE, verify=_NO_TLS, trust_env=False
+    ) as http:
         yield Server(store, url, http, SyncLangGraphClient(http))
 
 

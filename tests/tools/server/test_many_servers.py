@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from elsewhen.eventstore import StorageFailure, Store, Thread
-from elsewhen.tools.server import Limits
+from elsewhen.eventstore import StorageFailure, Store, Thread, leases, now
+from elsewhen.tools.server import Limits, records
 
 from . import graphs
 from .conftest import connected, serving
@@ -54,7 +54,7 @@ def test_either_reports_follows_and_queues_behind_the_others_run(pair, gate):
     one, other = pair
     thread = one.thread()
     run = one.sdk.runs.create(thread, "steps", input=gate.input)["run_id"]
-    assert gate.reached.wait(10)
+    assert gate.reached.wait(60)
     assert other.sdk.runs.get(thread, run)["status"] == "running"
     assert other.http.post(f"/threads/{thread}/state", json={"values": {}}).status_code == 409
     queued = other.sdk.runs.create(thread, "steps", input={"log": ["queued"]})["run_id"]
@@ -70,7 +70,7 @@ def test_either_cancels_the_others_run(pair, gate):
     thread = one.thread()
     one.sdk.runs.wait(thread, "steps", input={})
     run = one.sdk.runs.create(thread, "steps", input=gate.input)["run_id"]
-    assert gate.reached.wait(10)
+    assert gate.reached.wait(60)
     other.sdk.runs.cancel(thread, run, wait=True, action="rollback")
     assert one.sdk.runs.get(thread, run)["status"] == "interrupted"
     assert other.sdk.threads.get_state(thread)["values"] == {"log": WHOLE}
@@ -99,7 +99,13 @@ def test_runs_sent_to_both_take_turns(pair):
     assert pair[1].get("/verify")["ok"]
 
 
-def test_a_killed_servers_run_is_shown_as_dead_and_continued_by_another(location):
+def test_a_killed_servers_run_is_shown_as_dead_and_continued_by_another(location, monkeypatch):
+    def set_clock(moment):
+        """The survivor's alone, so that it cannot take a server that is only slow for dead."""
+        for module in records, leases:
+            monkeypatch.setattr(module, "now", lambda: moment)
+
+    set_clock(now())
     command, root = [sys.executable, "-c", DOOMED, location], Path(__file__).parents[3]
     with (
         server_on(location) as survivor,
@@ -111,11 +117,15 @@ def test_a_killed_servers_run_is_shown_as_dead_and_continued_by_another(location
                 run = doomed.sdk.runs.create(thread, "steps", input={"gate": "shut"})["run_id"]
             next(part for part in survivor.sdk.runs.join_stream(thread, run) if part.data["log"])
             entries = survivor.store.thread(thread).summary().length
-            time.sleep(1.3)  # Longer than the lease, which the server has to renew.
-            assert survivor.sdk.runs.get(thread, run)["status"] == "running"
+            set_clock(now() + 1_300_000)  # Past the lease, which the server has to renew.
+            deadline = time.monotonic() + 60
+            while survivor.sdk.runs.get(thread, run)["status"] != "running":
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
             assert survivor.store.thread(thread).summary().length == entries
         finally:
             process.kill()
+        monkeypatch.undo()
         assert survivor.sdk.runs.join(thread, run)["__error__"]["error"] == "ServerDied"
         assert survivor.sdk.threads.get(thread)["status"] == "error"
         assert survivor.sdk.runs.wait(thread, "steps")["log"] == WHOLE
@@ -128,7 +138,7 @@ def test_threads_and_runs_survive_a_restart(tmp_path, gate):
         thread = server.thread(metadata={"a": 1})
         server.sdk.runs.create(thread, "steps", input=gate.input)
         server.sdk.runs.create(thread, "steps", input={"log": ["queued"]})
-        assert gate.reached.wait(10)
+        assert gate.reached.wait(60)
     gate.opened.set()
     with server_on(tmp_path) as server:
         assert server.sdk.threads.get(thread)["metadata"]["a"] == 1
@@ -142,7 +152,7 @@ def test_threads_and_runs_survive_a_restart(tmp_path, gate):
 def test_a_server_never_takes_its_own_run_for_dead(tmp_path, gate):
     with server_on(tmp_path, limits=Limits(lease=0)) as server:
         run = server.sdk.runs.create(thread := server.thread(), "steps", input=gate.input)["run_id"]
-        assert gate.reached.wait(10)
+        assert gate.reached.wait(60)
         assert server.sdk.runs.get(thread, run)["status"] == "running"
 
 

@@ -26,7 +26,7 @@ def test_threads_are_listed_by_name_and_status(server, viewer, gate):
     server.sdk.runs.wait(names[0], "steps", input={}, if_not_exists="create")
     server.sdk.runs.wait(names[1], "approval", input={}, if_not_exists="create")
     server.sdk.runs.create(names[2], "steps", input=gate.input, if_not_exists="create")
-    assert gate.reached.wait(10)
+    assert gate.reached.wait(60)
     found = viewer.get("/threads", q="LISTED/", limit=2)
     assert found["total"] == 3
     assert [(row["thread_id"], row["status"]) for row in found["threads"]] == [

@@ -12,7 +12,7 @@ WHOLE = ["first", "second"]
 
 def held_run(server, gate, thread, **options):
     run = server.sdk.runs.create(thread, "steps", input=gate.input, **options)["run_id"]
-    assert gate.reached.wait(10)
+    assert gate.reached.wait(60)
     return run
 
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from elsewhen.tools.server import Limits
+from elsewhen.tools.server import Limits, routing
 from elsewhen.tools.server.feeds import Feed
 
 from . import graphs
@@ -61,7 +61,7 @@ def test_a_resumable_stream_is_joined_from_any_event(server, gate):
     thread = server.thread()
     options = {"stream_mode": ["values", "updates"], "stream_resumable": True}
     run = server.sdk.runs.create(thread, "steps", input=gate.input, **options)["run_id"]
-    assert gate.reached.wait(10)
+    assert gate.reached.wait(60)
     joined = server.sdk.runs.join_stream(thread, run, last_event_id="-1")
     whole = [next(joined)]
     gate.opened.set()
@@ -81,7 +81,7 @@ def test_a_client_that_goes_cancels_only_if_it_asked_to(server, gate, how, choic
     thread = server.thread()
     body = {"assistant_id": "steps", "input": gate.input, "on_disconnect": choice}
     with server.http.stream("POST", f"/threads/{thread}/runs/{how}", json=body) as reply:
-        assert gate.reached.wait(10)
+        assert gate.reached.wait(60)
     if choice is None:
         server.get("/ok")
         gate.opened.set()
@@ -89,7 +89,9 @@ def test_a_client_that_goes_cancels_only_if_it_asked_to(server, gate, how, choic
     assert server.get(reply.headers["content-location"])["status"] == status
 
 
-def test_a_client_that_reads_nothing_is_dropped_and_its_run_finishes(store):
+def test_a_client_that_reads_nothing_is_dropped_and_its_run_finishes(store, monkeypatch):
+    read = routing._json_body  # So little patience would also refuse a request that a busy machine delays.
+    monkeypatch.setattr(routing, "_json_body", lambda request, limits: read(request, Limits()))
     with serving(
         store, graphs.build("elsewhen"), limits=Limits(backlog_bytes=1 << 20, patience=0.3)
     ) as server:

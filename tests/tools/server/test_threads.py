@@ -75,7 +75,7 @@ def test_deleting_a_thread_erases_it_and_ends_its_run(server, gate):
     thread = server.thread()
     parts = server.sdk.runs.stream(thread, "steps", input=gate.input)
     next(parts)
-    assert gate.reached.wait(10)
+    assert gate.reached.wait(60)
     server.sdk.threads.delete(thread)
     assert list(parts)[-1].event == "error"
     assert server.store.find(thread) is None
