@@ -10,6 +10,7 @@ from elsewhen.tools.demo.mortgage import DOCUMENT, builder
 from elsewhen.tools.report import write_report
 from tests.eventstore.audit.histories import put
 from tests.eventstore.audit.test_engines import CONFIG, chat
+from tests.eventstore.overtaking import each_moment
 
 from .command import elsewhen
 
@@ -100,3 +101,14 @@ def test_a_damaged_thread_is_reported_as_such(store, path):
     put(store, "records", correct(store).pack.record_key(3), b"junk")
     elsewhen("report", "case", "-o", path, "--store", store.location, code=1)
     assert "record 3" in Page(path).sections["✗ The record failed its check"]
+
+
+def test_a_step_made_while_it_is_written_is_not_called_pruned(path):
+    def asked(store):
+        builder.compile(checkpointer=store).invoke({"document": DOCUMENT}, CONFIG)
+
+    def answer(store):
+        builder.compile(checkpointer=store).invoke(Command(resume="approve"), CONFIG)
+
+    for _, result in each_moment(asked, answer, lambda store: write_report(next(store.threads()), path)):
+        assert result.ok and "pruned" not in path.read_text()

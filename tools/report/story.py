@@ -48,10 +48,15 @@ class Story:
 
     def _link(self, hash: str | None) -> Content:
         number = self._numbers.get(hash or "")
-        return tag("a", f"step {number}", href=f"#step-{number}") if number else "a step that was pruned"
+        if number:
+            return tag("a", f"step {number}", href=f"#step-{number}")
+        return (
+            "a step newer than this report" if hash and self._thread.find(hash) else "a step that was pruned"
+        )
 
     def _start(self, recorded: Recorded) -> Content:
-        step = self._by_id.get((recorded.event.namespace, recorded.event.checkpoint_id))
+        namespace, id = recorded.event.namespace, recorded.event.checkpoint_id
+        step = self._by_id.get((namespace, id)) or self._thread.find(id, namespace)
         return self._link(step.hash if step else None)
 
     def _of_kind(self, kind: str) -> list[Recorded]:
