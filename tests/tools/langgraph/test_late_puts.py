@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import count
+from threading import get_ident
 
 import pytest
 from langgraph.graph import END
@@ -19,12 +20,12 @@ class LateSaver(ElsewhenSaver):
 
     def __init__(self, store, patience):
         super().__init__(store)
-        self.patience, self.held, self.in_subgraph = patience, [], False
+        self.patience, self.held, self.reader = patience, [], None
         store.backend.get = partial(self.read, store.backend.get)
         store.backend.scan = partial(self.read, store.backend.scan)
 
     def read(self, method, *args):
-        if self.in_subgraph:
+        if self.reader == get_ident():
             self.patience -= 1
             if self.patience == 0:
                 self.land()
@@ -41,9 +42,9 @@ class LateSaver(ElsewhenSaver):
         return {"configurable": {"thread_id": "t", "checkpoint_ns": "", "checkpoint_id": checkpoint["id"]}}
 
     def get_tuple(self, config):
-        self.in_subgraph = bool(config["configurable"].get("checkpoint_ns"))
+        self.reader = get_ident() if config["configurable"].get("checkpoint_ns") else None
         found = super().get_tuple(config)
-        self.in_subgraph = False
+        self.reader = None
         return found
 
 
