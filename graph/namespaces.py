@@ -7,6 +7,7 @@ the next adds `|1`, and so on. A persistent subgraph leaves out ids and numbers,
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import takewhile
 
 from elsewhen.eventstore import Checkpoint, NotFound, Thread
 
@@ -69,6 +70,18 @@ def calls_at(thread: Thread, parent: Checkpoint) -> dict[str, list[Checkpoint]]:
     for child in latest.values():
         calls[caller_of(parent, child) or ""].append(child)
     return calls
+
+
+def reached(thread: Thread, at: Checkpoint) -> dict[str, str]:
+    """How far the unfinished step of a root checkpoint has taken persistent subgraphs, at any depth."""
+    if not at.commit.next or at.position == thread.as_found.length or thread.has_children(at):
+        return {}
+    latest: dict[str, str] = {}
+    for child in takewhile(lambda child: child.position > at.position, thread.history(None)):
+        commit = child.commit
+        if commit.enclosing.get("") == at.commit.checkpoint_id and ":" not in commit.namespace:
+            latest.setdefault(commit.namespace, commit.checkpoint_id)
+    return latest
 
 
 def chain_to(thread: Thread, checkpoint: Checkpoint) -> list[Checkpoint]:

@@ -20,7 +20,7 @@ from .cursor import Cursor
 from .errors import EmptyInputError, InvalidUpdateError
 from .jobs import Job
 from .logs import conclude
-from .namespaces import chain_to, find_call, named_checkpoint, node_path
+from .namespaces import chain_to, find_call, named_checkpoint, node_path, reached
 from .results import Result, read_output
 from .state import duplicate
 from .types import START, Command, Overwrite
@@ -51,6 +51,8 @@ def open_root(run: Run, input: Any) -> bool:
     run.warm = warm.take(cursor.program, thread, chain[0])
     cursor.load(run.warm.at, run.warm.for_run())
     if input is not None and not isinstance(input, Command):
+        if unfinished := reached(thread, chain[0]):  # They remember the turn that this input cuts short.
+            cursor.subgraphs = {**cursor.subgraphs, **unfinished}
         return _take_input(run, _read_input(run, input))
     run.limit_steps()
     _resume(run, chain, input or Command(), replay=input is None and name is not None, named=name is not None)

@@ -211,7 +211,10 @@ class Reader:
         config = {"configurable": {"thread_id": self.thread.name, "checkpoint_ns": call}}
         if not self.subgraphs:
             return config
-        if (child := find_call(self.thread, at, call)) is None:
+        child = find_call(self.thread, at, call)
+        if child is None and (memory := at.commit.subgraphs.get(node_path(call))):
+            child = self.thread.find(memory, node_path(call))
+        if child is None:
             return _empty(config)
         reader = Reader(node.subgraph.program, self.thread, subgraphs=True)
         return reader.snapshot(child, Progress.of(self.thread, child), latest=True)

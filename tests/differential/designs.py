@@ -39,6 +39,8 @@ class Step:
     """A node of the parent graph that its `Command` goes to."""
     called: bool = False
     """Whether `inner` is invoked by a function and is not the node itself."""
+    checkpointer: bool | None = None
+    """What `inner` is compiled with."""
     rescue: tuple[str, ...] | None = None
     """It has an error handler, which goes to these nodes."""
     doomed: bool = False
@@ -60,6 +62,15 @@ class Design:
     @property
     def escapes(self):
         return any(step.escapes for step in self.steps)
+
+    @property
+    def durability(self):
+        """Saving in the background, LangGraph can store a join's later progress in an earlier checkpoint.
+
+        Saving at once, it fails in a subgraph that has no checkpointer.
+        """
+        steps = (step for design in (self, *self.subgraphs()) for step in design.steps)
+        return "async" if any(step.checkpointer is False for step in steps) else "sync"
 
     def subgraphs(self):
         return [each for step in self.steps if step.inner for each in (step.inner, *step.inner.subgraphs())]
@@ -123,6 +134,30 @@ def designs(draw, prefix="", depth=2, outside=()):
     return Design(tuple(steps), entries, joins, before, after)
 
 
+@st.composite
+def with_checkpointers(draw, design, may_forget=True):
+    """The design, with subgraphs that remember their earlier calls or that keep nothing."""
+    # LangGraph has no durability that suits both a join and `checkpointer=False`; see `Design.durability`.
+    may_forget = may_forget and not any(each.joins for each in (design, *design.subgraphs()))
+    sent = {name for step in design.steps for name in step.sends}
+    steps = []
+    for step in design.steps:
+        if step.inner and step.name not in sent:  # Parallel calls of one memory would race.
+            inner = draw(with_checkpointers(step.inner, may_forget))
+            is_plain = not any(
+                each.questions or each.inner for each in inner.steps
+            )  # Else the engines differ.
+            choices = [True, None, False] if may_forget and is_plain else [True, None]
+            step = attrs.evolve(step, inner=inner, checkpointer=draw(st.sampled_from(choices)))
+        steps.append(step)
+    if any(step.inner for step in steps):  # Resumed just before one that has run before, LangGraph skips it.
+        design = attrs.evolve(design, before=(), after=())
+    return attrs.evolve(design, steps=tuple(steps))
+
+
+nested_designs = designs().filter(Design.subgraphs).flatmap(with_checkpointers)
+
+
 @attrs.define
 class World:
     """What the nodes of one engine did, and which of them fails when it is next called."""
@@ -154,7 +189,7 @@ def build(design, api, world, checkpointer=None, asynchronous=False):
 
 def _node(step, api, world, asynchronous):
     if step.inner:
-        inner = build(step.inner, api, world, asynchronous=asynchronous)
+        inner = build(step.inner, api, world, step.checkpointer, asynchronous)
 
         def call(state):
             return {"trail": inner.invoke({"trail": []})["trail"]}

@@ -2,7 +2,18 @@
 
 from elsewhen import graph as elsewhen
 
+from .designs import START, State
 from .sides import LANGGRAPH
+
+
+def mark(name):
+    return lambda state: {"trail": [name]}
+
+
+def line(api, nodes, checkpointer="memory", **options):
+    builder = api.StateGraph(State, **options).add_sequence(list(nodes.items()))
+    builder.add_edge(START, next(iter(nodes)))
+    return builder.compile(api.InMemorySaver() if checkpointer == "memory" else checkpointer)
 
 
 def outcome(action, *args):

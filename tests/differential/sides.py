@@ -19,7 +19,7 @@ class Side:
     def __init__(self, api, design, asynchronous=False):
         self.api, self.asynchronous, self.world = api, asynchronous, World()
         self.app = build(design, api, self.world, api.InMemorySaver(), asynchronous)
-        self._snapshots = None
+        self.durability, self._snapshots = design.durability, None
 
     def call(self, method, *args, **kwargs):
         """The result of a method or of its async twin; a list for those that yield."""
@@ -58,8 +58,7 @@ class Side:
         """What the caller saw and which nodes were called. Parallel tasks may finish in any order."""
         self.world.calls.clear()
         config = {**self.config(at), "recursion_limit": 40}
-        # Saving in the background, LangGraph can store a join's later progress in an earlier checkpoint.
-        options = {"durability": "sync"}
+        options = {"durability": self.durability}
         try:
             if streamed:
                 modes = {

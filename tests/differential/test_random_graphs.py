@@ -14,12 +14,20 @@ from langgraph.errors import InvalidUpdateError
 
 from elsewhen import graph as elsewhen
 
-from .designs import START, designs
+from .designs import START, designs, nested_designs
 from .sides import HEAD, LANGGRAPH, Side, describe
 
 pytestmark = pytest.mark.usefixtures("unhurried")
 
 picks = st.integers(0, 30)
+onward_moves = st.one_of(
+    st.tuples(st.just("proceed"), st.booleans()),
+    st.tuples(st.just("answer_one"), picks),
+    st.tuples(st.just("start"), st.none(), st.booleans()),
+    st.tuples(st.just("fail"), picks),
+    st.tuples(st.just("edit_inside")),
+)
+"""Those that do not rewind a persistent subgraph, which LangGraph never does."""
 moves = st.one_of(
     st.tuples(st.just("proceed"), st.booleans()),
     st.tuples(st.just("proceed"), st.booleans()),
@@ -44,6 +52,7 @@ class Pair:
     def __init__(self, design, asynchronous, api=elsewhen):
         self.design = design
         self.pauses_inside = any(inner.before or inner.after for inner in design.subgraphs())
+        self.answered_without_id = False
         self.ours, self.theirs = Side(api, design, asynchronous), Side(LANGGRAPH, design, asynchronous)
 
     def both(self, action):
@@ -74,6 +83,7 @@ class Pair:
         return None if pick is None else pick % len(self.theirs.snapshots())
 
     def start(self, pick, streamed):
+        self.answered_without_id = False
         self.run(lambda side: {"trail": ["input"]}, self.index(pick), streamed)
 
     def replay(self, pick, streamed):
@@ -92,7 +102,10 @@ class Pair:
                 questions = [questions[only % len(questions)]]
             # After a subgraph's breakpoint, LangGraph gives an answer without an id to a second question too.
             if len(questions) == 1 and only is None and not self.pauses_inside:
+                self.answered_without_id = True
                 return side.api.Command(resume="yes")
+            if questions and self.answered_without_id and self.design.subgraphs():
+                raise Parted  # So it does after an answer by id.
             given = {question.id: f"yes to {question.value}" for question in questions}
             return side.api.Command(resume=given) if given else None
 
@@ -131,7 +144,10 @@ class Pair:
 
     def edit_inside(self):
         inside = self.theirs.inside()
-        if inside and len(inside[-1].tasks) == 1 and inside[-1].tasks[0].name not in self.design.deferred():
+        stays_pending = self.design.deferred() | {
+            target for inner in self.design.subgraphs() for _, target in inner.joins
+        }
+        if inside and len(inside[-1].tasks) == 1 and inside[-1].tasks[0].name not in stays_pending:
             node = inside[-1].tasks[0].name
             self.both(lambda side: side.edit({"trail": ["edit"]}, side.inside()[-1].config, node))
             self.compare()
@@ -199,3 +215,9 @@ def test_engines_agree(asynchronous, design, script):
 def test_engines_agree_on_edits_before_a_join(design, author, script):
     paused = attrs.evolve(design, before=(design.joins[0][1],))
     play(paused, False, [("edit", None, author), ("proceed", False), *script])
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(nested_designs, st.booleans(), st.lists(onward_moves, max_size=5))
+def test_engines_agree_whatever_a_subgraph_keeps(design, asynchronous, script):
+    play(design, asynchronous, script)

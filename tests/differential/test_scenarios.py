@@ -7,21 +7,11 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from .designs import END, START, Design, State, Step
-from .scenarios import alike, different, outcome
+from .designs import END, START, Design, Step
+from .scenarios import alike, different, line, mark, outcome
 from .sides import HEAD, Side, describe, plain
 
 pytestmark = pytest.mark.usefixtures("unhurried")
-
-
-def mark(name):
-    return lambda state: {"trail": [name]}
-
-
-def line(api, nodes, checkpointer="memory", **options):
-    builder = api.StateGraph(State, **options).add_sequence(list(nodes.items()))
-    builder.add_edge(START, next(iter(nodes)))
-    return builder.compile(api.InMemorySaver() if checkpointer == "memory" else checkpointer)
 
 
 def history(app, **options):

@@ -35,11 +35,6 @@ class Saved(Side):
         super().__init__(api, design, asynchronous)
         self.names, self.durability = [step.name for step in design.steps], durability
 
-    def call(self, method, *args, **options):
-        if method == "invoke":
-            options["durability"] = self.durability
-        return super().call(method, *args, **options)
-
     def move(self, name, place, pick):
         at = None if place is None or name == "proceed" else place % len(self.snapshots())
         node, inside = self.names[pick % len(self.names)], self.inside()
