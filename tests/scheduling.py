@@ -1,4 +1,4 @@
-"""Fixtures that make Python switch between threads far more often than usual, or hardly ever."""
+"""Fixtures that change how threads take turns, and how time passes."""
 
 import random
 import sys
@@ -47,3 +47,19 @@ def unhurried():
     sys.setswitchinterval(1)
     yield
     sys.setswitchinterval(before)
+
+
+@pytest.fixture
+def unstalled(monkeypatch):
+    """The monotonic clock never jumps by more than 50 ms, so a machine that stalls causes no timeout."""
+    real, lock = time.monotonic, threading.Lock()
+    last = shown = real()
+
+    def clock():
+        nonlocal last, shown
+        with lock:
+            before, last = last, real()
+            shown += min(last - before, 0.05)
+            return shown
+
+    monkeypatch.setattr(time, "monotonic", clock)

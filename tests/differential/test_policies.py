@@ -236,7 +236,7 @@ def a_sends_timeout_replaces_the_nodes_and_survives_a_pause(api):
 
 @pytest.mark.parametrize("refresh_on", ["auto", "heartbeat"])
 @pytest.mark.parametrize("api", [elsewhen, LANGGRAPH], ids=["elsewhen", "langgraph"])
-def test_signs_of_progress(api, refresh_on):
+def test_signs_of_progress(api, refresh_on, unstalled):
     async def nothing(state):
         pass
 
