@@ -62,9 +62,10 @@ def status(thread: Thread, checkpoint: Checkpoint | None = None) -> Status:
     if (checkpoint := checkpoint or thread.head()) is None:
         return Status("empty")
     commit = checkpoint.commit
-    if not commit.next:
+    # In LangGraph, a `Command` given as input starts nodes that its checkpoint does not list.
+    unsettled = list(_unsettled(thread, checkpoint)) if commit.next or commit.engine == "langgraph" else []
+    if not commit.next and not unsettled:
         return Status("finished")
-    unsettled = list(_unsettled(thread, checkpoint))
     questions = tuple(
         Question(event.details.get("id"), event.node, event.namespace, plain(event.attachments["value"]))
         for event in unsettled

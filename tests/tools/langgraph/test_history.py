@@ -164,3 +164,15 @@ def test_the_command_line_shows_no_internal_channels(store, saver):
     shown = "".join(elsewhen(*words, "--store", store.location).out for words in verbs)
     assert "worker" in shown
     assert "branch:to" not in shown and "join:" not in shown and "__pregel" not in shown
+
+
+def test_a_finished_thread_waits_once_a_command_sends_it_to_a_question(store, saver):
+    app = chain("a").add_node("ask", ask).compile(checkpointer=saver)
+    app.invoke({"trail": []}, T)
+    assert history.status(store.thread("t")).kind == "finished"
+    app.invoke(Command(goto="ask"), T)
+    [listed] = history.list_threads(store)
+    assert listed.status.kind == "waiting"
+    assert [asked.value for asked in listed.status.questions] == ["may I?"]
+    app.invoke(Command(resume="yes"), T)
+    assert history.status(store.thread("t")).kind == "finished"
