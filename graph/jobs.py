@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar, Token
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -14,7 +14,6 @@ from elsewhen.eventstore import NOTHING, Event, decode, now
 
 from .agenda import STORED, Target, Task, derive_id
 from .blueprint import Action, Node
-from .configs import JOB
 from .cursor import Log
 from .errors import GraphBubbleUp, NodeError, ParentCommand
 from .handlers import hand_over, resume_handler
@@ -22,8 +21,9 @@ from .namespaces import task_namespace
 from .progress import BLANK, TaskRecord
 from .results import Result, read_output, stored_result, targets_of
 from .schema import Write
+from .surroundings import task_config, task_runtime
 from .timeouts import Watch, call_within, stir
-from .types import START, Config, ExecutionInfo, RetryPolicy, Runtime, TimeoutPolicy
+from .types import START, Config, RetryPolicy, Runtime, TimeoutPolicy
 
 if TYPE_CHECKING:
     from .drivers import Driver
@@ -286,30 +286,8 @@ class Job:
     @property
     def config(self) -> Config:
         if self._config is None:
-            self._config = self._new_config()
+            self._config = task_config(self)
         return self._config
-
-    def _new_config(self) -> Config:
-        base, cursor = self.run.config, self.run.cursor
-        config = {key: value for key, value in base.items() if key not in ("run_id", "run_name")}
-        config["configurable"] = base["configurable"] | {
-            "checkpoint_map": {**cursor.enclosing, cursor.namespace: cursor.checkpoint_id},
-            "checkpoint_id": None,
-            "checkpoint_ns": self.namespace,
-            JOB: self,
-        }
-        config["metadata"] = base["metadata"] | {
-            **({"thread_id": thread} if (thread := base["configurable"].get("thread_id")) else NOTHING),
-            "langgraph_step": self.step,
-            "langgraph_node": self.name,
-            "langgraph_triggers": self.triggers,
-            "langgraph_path": (*self.task.path, "node_error_handler", False)
-            if self.fault
-            else self.task.path,
-            "langgraph_checkpoint_ns": self.namespace,
-            **(self.node.metadata if self.node else NOTHING),
-        }
-        return config
 
     def writer(self, chunk: Any) -> None:
         stir(self)
@@ -317,24 +295,7 @@ class Job:
 
     @property
     def runtime(self) -> Runtime[Any]:
-        run, thread = self.run, self.run.config["configurable"].get("thread_id")
-        info = ExecutionInfo(
-            run.cursor.checkpoint_id,
-            self.namespace,
-            self.task.id,
-            None if thread is None else str(thread),
-            run.run_id,
-            self.attempt,
-            self.started / 1e6,
-        )
-        key = self.task.key if self.node and self.node.effects else None
-        return Runtime(
-            context=run.context,
-            stream_writer=self.writer,
-            heartbeat=partial(stir, self, True),
-            execution_info=info,
-            idempotency_key=key,
-        )
+        return task_runtime(self)
 
     def failure(self) -> BaseException:
         assert self.error is not None
