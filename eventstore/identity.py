@@ -111,12 +111,16 @@ def unlock(
     return EncryptedBackend(backend, _derive(secret, "rows")), _derive(secret, "names")
 
 
-def _stretch(key: str | bytes, salt: bytes) -> bytes:
+def refuse_unusable(key: str | bytes) -> None:
     require_extra("audit", "cryptography")
     if len(key) < SHORTEST_KEY:
         raise Refused(
             f"a key needs at least {SHORTEST_KEY} characters", "Make one with `openssl rand -base64 32`."
         )
+
+
+def _stretch(key: str | bytes, salt: bytes) -> bytes:
+    refuse_unusable(key)
     return hashlib.scrypt(os.fsencode(key), salt=salt, n=1 << 14, r=8, p=1, dklen=32)
 
 

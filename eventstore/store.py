@@ -16,7 +16,7 @@ from .committer import Background, Committer
 from .errors import Erased, Gone, NotFound, Refused, StoreError, did_you_mean
 from .forks import no_fork
 from .framing import unframe
-from .identity import ensure_identity, open_backend, read_identity, unlock
+from .identity import ensure_identity, open_backend, read_identity, refuse_unusable, unlock
 from .index import Names, Summary, read_summary, thread_prefix, tombstone_key
 from .ledger import Ledger, new_thread_number
 from .packs import Caches, Pack
@@ -71,6 +71,8 @@ class Store:
         that there is none, whatever the environment has.
         """
         key = os.environ.get("ELSEWHEN_KEY") if key is None else key
+        if key and create:
+            refuse_unusable(key)  # Before there is a folder to leave behind.
         backend, shown = open_backend(location, create=create)
         try:
             return cls(backend, shown, create=create, key=None if key is False else key)

@@ -166,3 +166,9 @@ def test_space_that_was_reserved_is_given_back_on_closing(tmp_path):
     assert data.stat().st_size < reserved / 2
     with Store.open(tmp_path) as store:
         assert store.backend.get("meta", b"key99") == b"value"
+
+
+def test_an_unusable_key_leaves_no_folder(tmp_path):
+    with pytest.raises(Refused, match="at least"):
+        Store.open(tmp_path / "store", key="short")
+    assert not (tmp_path / "store").exists()
