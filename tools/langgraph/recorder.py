@@ -89,7 +89,7 @@ class Recorder:
     def put_writes(self, key: Key, batch: Batch, caller: Caller) -> None:
         with self._changed:
             if (step := self._step(key, caller)) is not None:
-                step.add(batch, self._subgraphs.get(key[1]) or NOTHING)
+                step.add(batch, self._subgraphs.get(key[1]) or NOTHING, caller.in_run)
                 self._changed.notify_all()
                 if caller.in_run and caller.has_threads and step.ends_with(batch):
                     self._changed.wait_for(lambda: not step.unwritten, _WAIT_FOR_CHECKPOINT)

@@ -14,7 +14,7 @@ from .commits import DELTA_COUNTERS, Bookkeeping, Parts, bookkeeping_of, schedul
 from .deltas import Log, start_log
 from .foreign import decode_with
 from .values import LiveState, same_bytes, to_blob
-from .writes import Batch
+from .writes import CALLER, Batch
 
 AnyEvent = Event | Recorded
 
@@ -42,6 +42,8 @@ class Step:
     unwritten: list[Event] = attrs.Factory(list)
     results: dict[str | None, Event] = attrs.Factory(dict)
     """The last result of each of the step's own tasks."""
+    seen: int = 0
+    """How many events it had when it was last read, as a run does first."""
 
     @classmethod
     def at(cls, start: Checkpoint, activity: Activity) -> Step:
@@ -54,6 +56,7 @@ class Step:
         newer = [recorded for recorded in self.recorded if not 0 < recorded.position <= activity.last]
         self.recorded, self.results = unclaimed(activity) + newer, {}
         self._count(map(plain, self.events))
+        self.seen = len(self.events)
 
     @property
     def events(self) -> list[AnyEvent]:
@@ -64,7 +67,7 @@ class Step:
             if event.kind in ("write", "input") and not is_call(event.details.get("path", "")):
                 self.results[event.task] = event
 
-    def add(self, batch: Batch, subgraphs: Mapping[str, str]) -> None:
+    def add(self, batch: Batch, subgraphs: Mapping[str, str], in_run: bool = False) -> None:
         """`subgraphs` has the last commit of each subgraph that has run in this step."""
         if batch.task in self.results and batch.is_carried_by(self.results[batch.task]):
             return
@@ -75,7 +78,11 @@ class Step:
             for namespace, hash in subgraphs.items()
             if batch.task in namespace or node in namespace.split("|")
         }
-        earlier = () if batch.answer is None else list(map(plain, self.events))
+        earlier = [] if batch.answer is None else list(map(plain, self.events))
+        if in_run and batch.task == CALLER:  # It came first in its run, whatever has overtaken it.
+            if any(map(batch.only_repeats, earlier[self.seen :])):
+                return
+            earlier = earlier[: self.seen]
         events = batch.events(commit.namespace, commit.checkpoint_id, node, earlier, children)
         self.unwritten += events
         self._count(events)

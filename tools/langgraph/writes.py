@@ -16,7 +16,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.constants import START
 from langgraph.types import Interrupt
 
-from elsewhen.eventstore import Blob, Event, EventKind, now
+from elsewhen.eventstore import Blob, Event, EventKind, decode, now
 
 from .channels import is_state
 from .values import same_bytes, to_blob
@@ -42,6 +42,8 @@ class Batch:
     error: tuple[str, Blob] | None = None
     questions: Sequence[tuple[str | None, Blob]] = ()
     answer: Blob | None = None
+    answer_count: int = 1
+    """A task's writes repeat all its answers so far, and `answer` is the last."""
     returned: Blob | None = None
     """What a `@task` returned."""
 
@@ -77,6 +79,7 @@ class Batch:
         elif channel == RESUME:
             is_all_so_far = self.task != CALLER and isinstance(value, list) and value
             self.answer = to_blob(value[-1] if is_all_so_far else value, "the answer")
+            self.answer_count = len(value) if is_all_so_far else 1
         return value
 
     @property
@@ -91,6 +94,11 @@ class Batch:
             and (self.returned is None or same_bytes(event.attachments.get(self._slot), self.returned))
             and [blob.data for _, blob in event.writes] == [blob.data for _, blob in self.writes]
         )
+
+    def only_repeats(self, event: Event) -> bool:
+        """Whether this is the caller's answer alone, and a task has recorded it as `event`."""
+        is_answer = self.channels == [RESUME] and event.kind == "answer" and event.task != CALLER
+        return is_answer and same_bytes(event.attachments["value"], self.answer)
 
     def events(
         self,
@@ -110,7 +118,7 @@ class Batch:
         has_result = not WRITES_IDX_MAP.keys() >= set(self.channels)
         if self.answer is not None:
             question = _open_question(earlier, self.task)
-            if question is not None:
+            if question is not None and (self.task == CALLER or self.answer_count > _answered_by(question)):
                 add("answer", self.answer, question.node, id=question.details["id"])
             elif self.task == CALLER or not (has_result or self.questions or self.error):
                 add("answer", self.answer, node, id=None)
@@ -174,6 +182,12 @@ def _open_question(events: Sequence[Event], task: str) -> Event | None:
             if task != CALLER:
                 break
     return None
+
+
+def _answered_by(question: Event) -> int:
+    """How many answers the task already had when it asked this."""
+    answers = dict(_carried(question, question.details.get("channels", ()), decode)).get(RESUME)
+    return len(answers) if isinstance(answers, list) else 0
 
 
 def is_result(event: Event) -> bool:
