@@ -101,12 +101,18 @@ def describe(snapshot):
                 "name": task.name,
                 "path": task.path,
                 "result": task.result,
-                "questions": sorted(question.value for question in task.interrupts),
+                "questions": _questions(task),
                 "inner": describe(task.state) if hasattr(task.state, "next") else bool(task.state),
             }
             for task in snapshot.tasks
         ],
     }
+
+
+def _questions(task):
+    """Which one a subgraph's finished task still lists differs (docs/from-langgraph.md)."""
+    asked = sorted(question.value for question in task.interrupts)
+    return bool(asked) if task.state and task.result is not None else asked
 
 
 def plain(chunk):

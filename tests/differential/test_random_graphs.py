@@ -68,7 +68,10 @@ class Pair:
 
     def part_if_a_handler_waits(self):
         """LangGraph calls a finished handler again each time that its unfinished step is resumed."""
-        tasks = list(self.theirs.call("get_state", HEAD, subgraphs=True).tasks)
+        try:
+            tasks = list(self.theirs.call("get_state", HEAD, subgraphs=True).tasks)
+        except InvalidUpdateError:  # It cannot show a paused step whose writes will not merge.
+            raise Parted from None
         for task in tasks:
             if task.error and task.name in self.design.rescued():
                 raise Parted

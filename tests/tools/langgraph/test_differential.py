@@ -14,7 +14,8 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 
 from elsewhen.eventstore import Store, audit, history
 from elsewhen.tools.langgraph import ElsewhenSaver
-from tests.differential.designs import START, designs
+from tests.differential.designs import START, designs, nested_designs
+from tests.differential.scenarios import outcome as result_of
 from tests.differential.sides import HEAD, LANGGRAPH, Side
 
 from .graphs import sqlite_saver
@@ -75,7 +76,12 @@ def unlisted_questions(side):
 
 
 @settings(max_examples=settings().max_examples // 2)
-@given(designs(), st.lists(moves, max_size=5), st.sampled_from(["sync", "async", "exit"]), st.booleans())
+@given(
+    designs() | nested_designs,
+    st.lists(moves, max_size=5),
+    st.sampled_from(["sync", "async", "exit"]),
+    st.booleans(),
+)
 def test_savers_agree(design, script, durability, asynchronous):
     if durability == "async" and any(each.joins for each in [design, *design.subgraphs()]):
         durability = "sync"  # LangGraph changes a join's set in place while any saver is still reading it.
@@ -89,6 +95,10 @@ def test_savers_agree(design, script, durability, asynchronous):
             assert ours.move(*move) == outcome
             if outcome and "error" in outcome:  # Which of its siblings had finished is a matter of timing.
                 break
-            assert (ours.history(), ours.head()) == (theirs.history(), theirs.head())
+            assert ours.history() == theirs.history()
+            head = result_of(theirs.head)
+            assert result_of(ours.head) == head
+            if head == "InvalidUpdateError":  # It cannot show a paused step whose writes will not merge.
+                break
             assert_the_tools_agree(store.thread("t"), ours)
     assert not audit.verify(store).findings
