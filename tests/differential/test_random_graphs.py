@@ -163,8 +163,10 @@ class Pair:
         if self.design.deferred() & set(pending):  # There it stays pending, whatever the edit.
             return True
         if as_node is not None:
-            is_joined = any(target == as_node for _, target in self.design.joins)
-            return as_node in pending and (len(pending) > 1 or is_joined)
+            joined = {name for _, name in self.design.joins if name in pending}
+            if joined and self.design.deferred():  # There a deferred node runs beside the join's target.
+                return True
+            return as_node in pending and (len(pending) > 1 or as_node in joined)
         if target["source"] != "loop":
             return True
         writer, *others = history[target["parent"]]["tasks"]
