@@ -91,7 +91,7 @@ class Pair:
 
     def replay(self, pick, streamed):
         at, latest = self.index(pick), self.theirs.history()[-1]
-        begun = any(task["result"] or task["inner"] for task in latest["tasks"])
+        begun = any(task["result"] or task["inner"] or task["questions"] for task in latest["tasks"])
         if at == self.index(-1) and latest["source"] in ("update", "fork") and begun:
             return  # We go on with this fork; LangGraph repeats what it has finished.
         self.run(lambda side: None, at, streamed)
@@ -102,7 +102,8 @@ class Pair:
         def answers(side):
             questions = side.questions()
             if questions and only is not None:
-                questions = [questions[only % len(questions)]]
+                chosen = questions[only % len(questions)].value  # Equal ones have no order to share.
+                questions = [question for question in questions if question.value == chosen]
             # After a subgraph's breakpoint, LangGraph gives an answer without an id to a second question too.
             if len(questions) == 1 and only is None and not self.pauses_inside:
                 self.answered_without_id = True
@@ -163,6 +164,9 @@ class Pair:
         if self.design.deferred() & set(pending):  # There it stays pending, whatever the edit.
             return True
         if as_node is not None:
+            is_unrun = any(task["name"] == as_node and not task["result"] for task in target["tasks"])
+            if is_unrun and at is not None and any(each["parent"] == at for each in history):
+                return True  # We show the edit as that task's result.
             joined = {name for _, name in self.design.joins if name in pending}
             if joined and self.design.deferred():  # There a deferred node runs beside the join's target.
                 return True

@@ -55,13 +55,21 @@ class Saved(Side):
         }
         return self.run(inputs.get(name), at)
 
+    def run(self, *args):
+        outcome = super().run(*args)
+        self.last_asked = (outcome.get("seen") or {}).get("__interrupt__", ())
+        return outcome
+
 
 def assert_the_tools_agree(thread, side):
     """What is derived without the graph is what LangGraph derives with it."""
     scheduled = [[task.name for task in snapshot.tasks] for snapshot in side.snapshots()]
     assert [list(found.commit.next) for found in thread.history(oldest_first=True)] == scheduled
     open_questions = {asked.id for asked in [*side.questions(), *unlisted_questions(side)]}
-    assert {asked.id for asked in history.status(thread).questions} == open_questions
+    shown = {asked.id: asked.value for asked in history.status(thread).questions}
+    assert shown.keys() >= open_questions
+    # `get_state` also hides the question of a task that asks again, in a replay, after it has finished.
+    assert all(shown[id] in side.last_asked for id in shown.keys() - open_questions)
 
 
 def unlisted_questions(side):
