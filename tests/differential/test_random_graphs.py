@@ -163,13 +163,13 @@ class Pair:
         pending = [task["name"] for task in target["tasks"]]
         if self.design.deferred() & set(pending):  # There it stays pending, whatever the edit.
             return True
+        joined = {name for _, name in self.design.joins if name in pending}
+        if joined and self.design.deferred():  # There a deferred node runs beside the join's target.
+            return True
         if as_node is not None:
             is_unrun = any(task["name"] == as_node and not task["result"] for task in target["tasks"])
             if is_unrun and at is not None and any(each["parent"] == at for each in history):
                 return True  # We show the edit as that task's result.
-            joined = {name for _, name in self.design.joins if name in pending}
-            if joined and self.design.deferred():  # There a deferred node runs beside the join's target.
-                return True
             return as_node in pending and (len(pending) > 1 or as_node in joined)
         if target["source"] != "loop":
             return True
