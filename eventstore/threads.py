@@ -189,10 +189,14 @@ class Thread:
             found = (_commit_in(self.pack, record) for _, record in records)
         return (one for one in found if one is not None and namespace in (None, one.commit.namespace))
 
-    def activity(self, checkpoint_id: str, namespace: str = "") -> Activity:
+    def activity(self, checkpoint_id: str, namespace: str = "", *, until: int | None = None) -> Activity:
+        """`until` is the position of the last record to read, for a look at one moment of a running step."""
         events: list[Recorded] = []
         children, last = [], 0
-        for last, role in marked(self.pack.view, checkpoint_prefix(self.pack, checkpoint_id)):
+        for position, role in marked(self.pack.view, checkpoint_prefix(self.pack, checkpoint_id)):
+            if until is not None and position > until:
+                break
+            last = position
             if role != ITSELF:
                 child, held = contents(self.pack, self.pack.record(last))
                 if (

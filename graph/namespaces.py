@@ -7,6 +7,7 @@ the next adds `|1`, and so on. A persistent subgraph leaves out ids and numbers,
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import takewhile
 
 from elsewhen.eventstore import Checkpoint, NotFound, Thread
@@ -45,12 +46,15 @@ def caller_of(parent: Checkpoint, child: Checkpoint) -> str | None:
     return call.removeprefix(namespace).lstrip("|").partition("|")[0].partition(":")[2] or None
 
 
+def _since(thread: Thread, at: Checkpoint, namespace: str | None = None) -> Iterator[Checkpoint]:
+    """The commits made after `at`, newest first."""
+    return takewhile(lambda later: later.position > at.position, thread.history(namespace))
+
+
 def find_call(thread: Thread, parent: Checkpoint, call: str) -> Checkpoint | None:
     """The latest commit that this call has made while `parent` waited for it."""
     for namespace in (call, node_path(call)):
-        for child in thread.history(namespace):
-            if child.position < parent.position:
-                break
+        for child in _since(thread, parent, namespace):
             waited_at = child.commit.enclosing.get(parent.commit.namespace)
             if waited_at == parent.commit.checkpoint_id and call_of(child) == call:
                 return child
@@ -61,9 +65,7 @@ def calls_at(thread: Thread, parent: Checkpoint) -> dict[str, list[Checkpoint]]:
     """By task id, the latest commit of each graph that the tasks of `parent` have called."""
     latest: dict[str, Checkpoint] = {}
     enclosing = within(parent)
-    for child in thread.history(None):
-        if child.position <= parent.position:
-            break
+    for child in _since(thread, parent):
         if child.commit.enclosing == enclosing:
             latest.setdefault(call_of(child), child)
     calls = defaultdict(list)
@@ -77,7 +79,7 @@ def reached(thread: Thread, at: Checkpoint) -> dict[str, str]:
     if not at.commit.next or at.position == thread.as_found.length or thread.has_children(at):
         return {}
     latest: dict[str, str] = {}
-    for child in takewhile(lambda child: child.position > at.position, thread.history(None)):
+    for child in _since(thread, at):
         commit = child.commit
         if commit.enclosing.get("") == at.commit.checkpoint_id and ":" not in commit.namespace:
             latest.setdefault(commit.namespace, commit.checkpoint_id)

@@ -89,19 +89,10 @@ class Progress:
     last: int = 0
 
     @staticmethod
-    def of(thread: Thread, checkpoint: Checkpoint) -> Progress:
-        activity = thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace)
+    def of(thread: Thread, checkpoint: Checkpoint, until: int | None = None) -> Progress:
+        activity = thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace, until=until)
         progress = Progress(children=activity.children, last=activity.last)
         progress.add(activity.events)
-        return progress
-
-    @staticmethod
-    def as_found(thread: Thread, checkpoint: Checkpoint) -> Progress:
-        """As it was when `thread` was found. A look must not mix that HEAD with what a run has done since."""
-        activity = thread.activity(checkpoint.commit.checkpoint_id, checkpoint.commit.namespace)
-        end = thread.as_found.length
-        progress = Progress(children=[child for child in activity.children if child.position <= end])
-        progress.add(recorded for recorded in activity.events if recorded.position <= end)
         return progress
 
     def add(self, events: Iterable[Recorded]) -> None:

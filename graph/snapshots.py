@@ -217,7 +217,8 @@ class Reader:
         if child is None:
             return _empty(config)
         reader = Reader(node.subgraph.program, self.thread, subgraphs=True)
-        return reader.snapshot(child, Progress.as_found(self.thread, child), latest=True)
+        progress = Progress.of(self.thread, child, until=self.thread.as_found.length)
+        return reader.snapshot(child, progress, latest=True)
 
 
 def _empty(config: Config) -> StateSnapshot:
@@ -257,7 +258,8 @@ def read_state(program: Program, store: Store, config: Config, subgraphs: bool) 
     found = Location.of(program, store, config)
     if found.thread is None or found.at is None:
         return _empty({"configurable": config["configurable"]})
-    progress = Progress.as_found(found.thread, found.at) if found.at.commit.next else None
+    then = found.thread.as_found.length  # That HEAD must not be mixed with what a run has done since.
+    progress = Progress.of(found.thread, found.at, until=then) if found.at.commit.next else None
     return Reader(found.program, found.thread, subgraphs).snapshot(found.at, progress, latest=not found.named)
 
 

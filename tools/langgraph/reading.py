@@ -79,7 +79,9 @@ def _on_the_way_to(head: Checkpoint, thread: Thread, namespace: str) -> Iterator
             ends[ancestor.commit.checkpoint_id] = end
             end, ancestor = ancestor.position, ancestor.parent(ahead=32)
         if under in ends:
-            after = (child.position for child in thread.activity(under).children if _was_there(child, thread))
+            after = (
+                child.position for child in thread.activity(under, until=thread.as_found.length).children
+            )
             if min((at for at in after if at > candidate.position), default=math.inf) == ends[under]:
                 yield candidate
         elif under > head.commit.checkpoint_id and not _was_there(thread.find(under), thread):

@@ -103,15 +103,18 @@ class RunLog:
 
     def unfinished(self, last: Run | None) -> list[Run]:
         """Oldest first, given the `last` run."""
-        return [] if last is None else [r for r in (*map(self.at, last.behind), last) if not r.finished]
+        return [run for run in self._queue(last) if not run.finished]
+
+    def _queue(self, last: Run | None) -> list[Run]:
+        """The runs that were unfinished when `last` was added, and then itself."""
+        return [] if last is None else [*map(self.at, last.behind), last]
 
     def was_busy(self, last: Run | None) -> bool:
         """Whether a run was unfinished at any time since the thread was found, given the `last` run.
 
         Ask after reading the thread. If none was, what has been read is not of a run's middle.
         """
-        runs = () if last is None else (*map(self.at, last.behind), last)
-        return any(not run.finished or run.version > self.thread.as_found.length for run in runs)
+        return any(not run.finished or run.version > self.thread.as_found.length for run in self._queue(last))
 
     def add(self, prepare: Callable[[list[Run]], Run]) -> Run:
         """Append the run that `prepare` makes, having seen the unfinished ones."""
