@@ -92,9 +92,10 @@ class Fork:
         for old, new in zip(agenda.tasks, renewed.tasks, strict=True):
             if (result := progress[old.id].result) and result.event.kind == "input":
                 self.recorder.writer.record([attrs.evolve(moved(result, fork), task=new.id)], fork)
-            inner = [child for id, child in entered if id == old.id]
-            if (failure := progress[old.id].handover) and self._is_in_handler(progress[old.id], inner):
-                self.recorder.writer.record([moved(failure, fork)], fork)
+            if failure := progress[old.id].handover:
+                inner = [child for id, child in entered if id == old.id]
+                if self._is_in_handler(progress[old.id], inner):
+                    self.recorder.writer.record([moved(failure, fork)], fork)
         calls = calls_at(thread, at) if entered else {}
         rewound = {call_of(child) for _, child in entered}
         for id, child in entered:

@@ -189,17 +189,17 @@ class Reader:
 
     def _task(self, at: Checkpoint, task: Task, record: TaskRecord, done: bool) -> PregelTask:
         program, outcome = self.program, record.result or record.edit
-        failure, node = record.error, task.node
+        failure, caller = record.error, task
         if record.handover is not None:  # The task shows how its own node ended, and what the handler asks.
             failure, outcome = record.handover.event, record.edit
-            node = failure.details["handler"]
+            caller = attrs.evolve(task, node=failure.details["handler"])
         return PregelTask(
             task.id,
             task.node,
             task.path,
             failure and failure.details["error"],
             () if done else tuple(interrupt_of(question, program.classes) for question in record.questions),
-            self._subgraph_state(at, attrs.evolve(task, node=node)),
+            self._subgraph_state(at, caller),
             outcome and summary(program, stored_result(program, outcome.event, strict=False).writes),
         )
 
